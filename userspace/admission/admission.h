@@ -86,6 +86,10 @@ class Admission final : private Inquiry {
   enum class Stage : std::uint8_t { fresh, identifying, asking_fleet, decided };
 
   Source source() const override { return facts_.source; }
+  std::optional<Address> address() const override {
+    return facts_.source != Source{} ? std::optional(facts_.address) : std::nullopt;
+  }
+  void count_rejection(std::string_view reason) override { gate_.meter.count_rejection(reason); }
   bool may_wait() const override;
   bool take_check() override;
   std::function<void()> waker() override { return waker_(); }

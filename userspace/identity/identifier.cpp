@@ -32,7 +32,7 @@ Identifier::Identifier(const Config::Identity& config, Fetcher& fetcher, const I
     app_ = std::make_shared<AppVerifier>(config.verify, config.verify.url->text, authorities_,
                                          fetcher);
   }
-  if (!jwt_ && !config.jwt.issuer.empty())
+  if (!jwt_ && !config.jwt.issuers.empty())
     jwt_ = std::make_shared<JwtVerifier>(config.jwt, authorities_, fetcher);
 }
 

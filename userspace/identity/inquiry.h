@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "limiter/facts.h"
 
@@ -11,6 +12,10 @@ namespace edgelimit {
 class Inquiry {
  public:
   virtual Source source() const = 0;
+  // The client's address, if the front end gave one.
+  virtual std::optional<Address> address() const = 0;
+  // Counts a token that was not accepted. `reason` is one of a few fixed words.
+  virtual void count_rejection(std::string_view reason) = 0;
   // False once it has waited long enough, and where nothing depends on the answer.
   virtual bool may_wait() const = 0;
   // Takes one check from its source's budget. It goes back if a principal is admitted.

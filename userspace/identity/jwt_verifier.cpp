@@ -83,7 +83,7 @@ Identity JwtVerifier::identify(std::string_view token, Now now, Inquiry& inquiry
 
 JwtVerifier::Verified JwtVerifier::read_claims(std::string_view payload) const {
   const auto claims = parse_object(payload);
-  if (!claims || claim(*claims, "iss") != config_.issuer ||
+  if (!claims || claim(*claims, "iss") != config_.issuers.front() ||
       !has_audience(*claims, config_.audience))
     return {};
   const auto not_before = time_claim(*claims, "nbf", WallTime{});
@@ -121,8 +121,8 @@ void JwtVerifier::start_fetch() {
   if (config_.jwks_url) {
     fetch(config_.jwks_url->text, &JwtVerifier::use_keys);
   } else {
-    const std::string_view slash = config_.issuer.ends_with('/') ? "" : "/";
-    fetch(fmt::format("{}{}.well-known/openid-configuration", config_.issuer, slash),
+    const std::string_view slash = config_.issuers.front().ends_with('/') ? "" : "/";
+    fetch(fmt::format("{}{}.well-known/openid-configuration", config_.issuers.front(), slash),
           &JwtVerifier::use_discovery);
   }
 }
@@ -144,10 +144,11 @@ void JwtVerifier::fetch(const std::string& url, void (JwtVerifier::*use)(const s
 
 void JwtVerifier::use_discovery(const std::string& body) {
   const auto document = parse_object(body);
-  if (!document || claim(*document, "issuer") != config_.issuer)
+  if (!document || claim(*document, "issuer") != config_.issuers.front())
     throw Error("it names another issuer, or none");
   const Url url = Url::parse(claim(*document, "jwks_uri"));
-  if (config_.issuer.starts_with("https:") && !url.tls) throw Error("its jwks_uri is not https");
+  if (config_.issuers.front().starts_with("https:") && !url.tls)
+    throw Error("its jwks_uri is not https");
   fetch(url.text, &JwtVerifier::use_keys);
 }
 

@@ -114,6 +114,7 @@ struct Config {
     std::vector<Url> upstream;
     FilePath upstream_ca;
     bool upstream_verify = true;
+    bool proxy_protocol = false;
     struct Tls {
       std::vector<Endpoint> listen;
       FilePath cert;
@@ -153,6 +154,7 @@ struct Config {
 
   struct Clients {
     std::vector<Network> trusted_proxies;
+    std::string address_header = "X-Forwarded-For";
     std::vector<Network> allow;
     std::vector<Network> deny;
     std::uint32_t ipv4_prefix = 32;
@@ -192,7 +194,7 @@ struct Config {
       std::vector<std::string> cookies;
       std::string principal_header;
       std::vector<std::string> principal_fields{"sub",     "id",        "userId",
-                                                "user_id", "principal", "name"};
+                                                "user_id", "principal", "metaverseObjectId"};
       std::string tenant_field = "tenant";
       std::string tier_field = "tier";
       Nanos cache = 30s;
@@ -203,7 +205,7 @@ struct Config {
       bool operator==(const Verify&) const = default;
     } verify;
     struct Jwt {
-      std::string issuer;
+      std::vector<std::string> issuers;
       std::vector<std::string> audience;
       std::optional<Url> jwks_url;
       FilePath jwks_file;
@@ -223,6 +225,9 @@ struct Config {
     std::string sentinel_master;
     FilePath password_file;
     FilePath ca_file;
+    std::string server_name;
+    FilePath cert;
+    FilePath key;
     std::string name = "edgelimit";
     std::string node;
     Nanos timeout = 10ms;

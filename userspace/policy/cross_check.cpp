@@ -109,8 +109,11 @@ class CrossCheck {
     const Config::Identity::Jwt& jwt = config_.identity.jwt;
     if (jwt.jwks_url && !jwt.jwks_file.empty())
       fail("identity.jwt.jwks_file", "jwks_url is set too; keep one");
-    if (!jwt.issuer.empty() && !jwt.jwks_url && jwt.jwks_file.empty() && jwt.secret_file.empty() &&
-        !jwt.issuer.starts_with("https://") && !jwt.issuer.starts_with("http://")) {
+    const auto is_url = [](const std::string& issuer) {
+      return issuer.starts_with("https://") || issuer.starts_with("http://");
+    };
+    if (!jwt.jwks_url && jwt.jwks_file.empty() && jwt.secret_file.empty() &&
+        !std::ranges::all_of(jwt.issuers, is_url)) {
       fail("identity.jwt.issuer",
            "it is no URL to discover keys from; set jwks_url, jwks_file or secret_file");
     }

@@ -120,7 +120,7 @@ class Linter {
       return "no request on its routes fits the rest of its match";
     }
     const bool outside_tiers = config_.identity.verify.url ||
-                               !config_.identity.jwt.issuer.empty() ||
+                               !config_.identity.jwt.issuers.empty() ||
                                !config_.hook.grpc_listen.empty();
     if (!match.tiers.empty() && !outside_tiers &&
         std::ranges::none_of(match.tiers,

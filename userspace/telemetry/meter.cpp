@@ -41,6 +41,11 @@ void Meter::count_request(const Plan& plan, const Rule* rule, const Principal* p
   }
 }
 
+void Meter::count_rejection(std::string_view reason) {
+  const std::scoped_lock lock(mutex_);
+  ++totals_.rejected_tokens[std::string(reason)];
+}
+
 void Meter::observe_latency(Nanos latency, bool delayed) {
   const auto bucket =
       std::ranges::lower_bound(Histogram::bounds, latency) - Histogram::bounds.begin();
@@ -78,6 +83,8 @@ void Meter::add_to(Totals& totals) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, entry] : requests_) totals.requests[entry.first] += entry.second;
   for (const auto& [key, entry] : trips_) totals.trips[entry.first] += entry.second;
+  for (const auto& [reason, count] : totals_.rejected_tokens)
+    totals.rejected_tokens[reason] += count;
   add_all(totals.counts, totals_.counts);
   add_all(totals.exemptions, totals_.exemptions);
   for (std::size_t i = 0; i < totals.latency.size(); ++i) {

@@ -61,6 +61,7 @@ struct Totals {
 
   std::map<Series, std::uint64_t> requests;  // each request once, under the rule that decided
   std::map<Series, std::uint64_t> trips;     // every rule that refused or delayed, or would have
+  std::map<std::string, std::uint64_t, std::less<>> rejected_tokens;  // by reason
   std::array<std::uint64_t, static_cast<std::size_t>(Count::size)> counts{};
   std::array<std::uint64_t, exempt_by_names.size()> exemptions{};
   std::array<Histogram, 2> latency{};  // passed, delayed
@@ -78,6 +79,7 @@ class Meter {
   void add(Count count);
   void count_request(const Plan& plan, const Rule* rule, const Principal* principal,
                      Outcome outcome);
+  void count_rejection(std::string_view reason);
   void observe_latency(Nanos latency, bool delayed);
   // `line` ends in a newline. It is dropped, and counted, if the writer is too far behind.
   void log(std::string_view line);
