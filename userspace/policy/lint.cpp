@@ -222,4 +222,21 @@ std::vector<std::string> lint(const Config& config, WallTime now) {
   return Linter(config).run(now);
 }
 
+std::vector<std::string> problems_in(const Config& config) {
+  std::vector<std::string> problems;
+  if (config.hook.listen.empty() && config.hook.grpc_listen.empty()) return problems;
+  for (const RuleSpec& spec : config.rules) {
+    if (!needs_shim(spec.rule)) continue;
+    problems.push_back(fmt::format(
+        "{}: rule {} counts {} through the shim only, because a hook never sees the response; "
+        "remove the rule, or send its requests through the shim and turn off {}",
+        spec.where, quote(spec.rule.name),
+        spec.rule.failure_statuses.empty() ? name_of(spec.rule.limit.kind, kind_names) : "failures",
+        config.hook.listen.empty()        ? "hook.grpc_listen"
+        : config.hook.grpc_listen.empty() ? "hook.listen"
+                                          : "hook.listen and hook.grpc_listen"));
+  }
+  return problems;
+}
+
 }  // namespace edgelimit

@@ -11,4 +11,8 @@ namespace edgelimit {
 // and rules that can never trip. Each warning starts with its file and line.
 std::vector<std::string> lint(const Config& config, WallTime now);
 
+// What keeps a valid configuration from being enforced in full, for `check` and `status` to report.
+// Each problem starts with its file and line.
+std::vector<std::string> problems_in(const Config& config);
+
 }  // namespace edgelimit
