@@ -61,6 +61,10 @@ void show_status(const Invocation& invocation) {
   line("policy", fmt::format("{}, version {}, change {}", status.limits(), status.policy_version(),
                              status.revision()));
   line("requests", nonzero_counts(to_json(status.requests())));
+  if (!status.rejected_tokens().empty()) {
+    line("tokens",
+         "rejected: " + nonzero_counts(to_json(status).at("rejected_tokens").as_object()));
+  }
   for (const auto& each : status.interfaces()) {
     line("interface", fmt::format("{}: {} ({}){}", each.name(), each.mode(), each.reason(),
                                   each.adopted() ? ", adopted" : ""));

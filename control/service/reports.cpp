@@ -77,6 +77,8 @@ api::Status status(Manager& manager, const Vitals& vitals) {
   status.set_connections(vitals.open_connections());
   status.set_blocked_sources(health.blocked_sources);
   fill_requests(health.totals, *status.mutable_requests());
+  for (const auto& [reason, count] : health.totals.rejected_tokens)
+    (*status.mutable_rejected_tokens())[reason] = count;
   fill_kernel(health, status);
   if (health.fleet) fill_fleet(*health.fleet, *status.mutable_fleet());
   for (const auto& [name, usage] : health.tables) {

@@ -5,6 +5,8 @@
 
 #include <limits>
 
+#include "identity/rejection.h"
+
 namespace edgelimit {
 namespace {
 
@@ -68,6 +70,9 @@ void add_requests(Families& out, const Health& health) {
   out.add(totals[Count::overloaded], {{"reason", "overloaded"}});
   out.add(totals[Count::malformed], {{"reason", "malformed"}});
   out.add(totals[Count::hoarded_connections], {{"reason", "too_many_connections"}});
+  out.counter("rejected_tokens_total", "JWTs that gave no principal.");
+  for (const std::string_view reason : rejection_names)
+    out.add(totals.rejected_tokens[std::string(reason)], {{"reason", reason}});
 
   out.begin("request_duration_seconds",
             "From a request's head to the head of the upstream's answer.", MetricType::Histogram);
