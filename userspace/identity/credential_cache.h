@@ -31,8 +31,11 @@ class CredentialCache {
     const std::scoped_lock lock(shard.mutex);
     remove(shard, digest);
     if (shard.entries.size() == capacity / shard_count) remove(shard, shard.entries.back().first);
-    shard.entries.emplace_front(digest, std::move(value));
-    shard.index[digest] = shard.entries.begin();
+    // It joins the list last, so that a failed allocation leaves no entry without an index.
+    Entries entry;
+    entry.emplace_front(digest, std::move(value));
+    shard.index[digest] = entry.begin();
+    shard.entries.splice(shard.entries.begin(), entry);
   }
 
   void erase(const Digest& digest) {

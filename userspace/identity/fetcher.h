@@ -26,12 +26,16 @@ class Fetcher {
 
   struct Reply {
     long status = 0;  // 0 if there was no answer, and `error` says why
-    std::string error;
-    std::map<std::string, std::string> headers;  // by lower-case name
-    std::string body;
+    std::string error{};
+    std::map<std::string, std::string> headers{};  // by lower-case name
+    std::string body{};                            // empty unless the status is 2xx
   };
 
+  // One that throws bad_alloc is called again, with a reply that says so, until it returns.
   using Callback = std::function<void(const Reply&)>;
+
+  // How many credential checks the process's descriptors allow.
+  static std::size_t max_checks_at_once();
 
   Fetcher();
   ~Fetcher();
