@@ -444,7 +444,7 @@ class TestIdentity:
             sizes.append(daemon.memory())
         assert sizes[2] - sizes[1] < (sizes[1] - sizes[0]) / 4
 
-    def test_256_checks_run_at_once_and_the_rest_wait_their_turn(self, capped, gate, upstream):
+    def test_256_checks_of_a_source_run_at_once_and_the_rest_wait(self, capped, gate, upstream):
         capped(
             {
                 **ROOMY,

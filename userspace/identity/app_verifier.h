@@ -1,17 +1,16 @@
 #pragma once
 
+#include "identity/check_queue.h"
 #include "identity/credential_cache.h"
-#include "identity/fetcher.h"
 #include "identity/inquiry.h"
-#include "policy/config.h"
+#include "identity/verify_answer.h"
+#include "identity/waiting_requests.h"
 
 namespace edgelimit {
 
 // Asks the application's verify URL whose a credential is, and remembers the answer briefly.
 class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
  public:
-  static constexpr std::size_t max_checks_at_once = 256;
-
   AppVerifier(Config::Identity::Verify config, std::string url, std::string authorities,
               Fetcher& fetcher)
       : config_(std::move(config)),
@@ -22,27 +21,42 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   // `header` is the line to send, such as "X-API-Key: ...".
   Identity identify(const std::string& header, Instant now, Inquiry& inquiry);
 
-  // Why the last check got no usable answer, or empty.
+  // Why credentials are going unverified, or empty.
   std::string problem();
 
  private:
+  using Check = CheckQueue::Check;
+  using Wakeups = WaitingRequests::Wakeups;
+
   struct Verified {
     std::shared_ptr<const Principal> principal;
     Instant fresh_until;
-    Instant usable_until;  // while the URL is down
-    bool url_was_down = false;
+    Instant usable_until;   // while checks get neither a yes nor a no
+    bool in_grace = false;  // the last check got neither
+    // `yeses_` at its last unclear answer, and how often that had grown since the one before.
+    std::optional<std::uint64_t> yeses_seen{};
+    unsigned times_singled_out = 0;
   };
 
-  struct Check {
-    Source source;
-    std::uint64_t number = 0;
-    std::vector<std::function<void()>> waiting{};
-  };
-
-  bool wait_for_room(Inquiry& inquiry, bool behind_anyone);
   std::optional<Identity> recall(const Digest& digest, Instant now, std::optional<Verified>& stale);
-  void record(const Digest& digest, const Fetcher::Reply& reply);
-  std::shared_ptr<const Principal> principal_in(const Fetcher::Reply& reply) const;
+
+  // These run on the fetcher's thread, and take the lock.
+  void on_reply(const Check& check, const Fetcher::Reply& reply);
+  void on_reply_without_credential(const Check& check, const VerifyAnswer& held,
+                                   const Fetcher::Reply& reply);
+  void conclude(const Check& check, VerifyAnswer answer);
+
+  // These need the lock held.
+  bool wait_for_budget(Inquiry& inquiry, Instant now, Wakeups& wakeups);
+  void note_lost_to_budget(Source source, Instant now);
+  bool wait_for(const Digest& digest, Inquiry& inquiry, Wakeups& wakeups);
+  void start_checks(Instant now, Wakeups& wakeups) noexcept;
+  void give_up(const CheckQueue::Checks& dropped, Instant now, Wakeups& wakeups) noexcept;
+  void judge_bare_success(VerifyAnswer& answer) const;
+  void remember(const Digest& digest, const VerifyAnswer& answer, Instant now);
+  void note_health(const Check& check, const VerifyAnswer& answer);
+
+  Fetcher::Request request_with(std::vector<std::string> headers) const;
 
   Config::Identity::Verify config_;
   std::string url_;
@@ -54,11 +68,16 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   CredentialCache<Instant> bad_until_;
 
   std::mutex mutex_;
-  std::unordered_map<Digest, Check, DigestHash> checks_;
-  std::uint64_t checks_started_ = 0;
+  CheckQueue checks_{Fetcher::max_checks_at_once()};
+  WaitingRequests waiting_;
+  RecentCounts unchecked_;    // credentials that there was no room to check
+  RecentCounts over_budget_;  // requests that found their source's budget spent
+  // Whether the URL answers 2xx when it is sent no credential, and when to ask it that again.
+  std::optional<bool> accepts_anyone_;
+  Instant accepts_anyone_known_until_;
+  std::uint64_t yeses_ = 0;
   unsigned failures_in_a_row_ = 0;
-  bool has_verified_ = false;
-  std::string problem_;
+  std::string failure_;
 };
 
 }  // namespace edgelimit

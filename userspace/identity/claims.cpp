@@ -1,12 +1,29 @@
 #include "identity/claims.h"
 
 #include <boost/json/parse.hpp>
+#include <vector>
 
 #include "base/text.h"
 
 namespace edgelimit {
 
 namespace json = boost::json;
+
+namespace {
+
+const json::value* member(const json::object& object, std::string_view name) {
+  const json::value* value = object.if_contains(name);
+  const json::array* array = value != nullptr ? value->if_array() : nullptr;
+  return array != nullptr && array->size() == 1 ? &array->front() : value;
+}
+
+std::string text_of(const json::value& value) {
+  if (value.is_string()) return std::string(value.get_string());
+  if (value.is_int64()) return std::to_string(value.get_int64());
+  return value.is_uint64() ? std::to_string(value.get_uint64()) : "";
+}
+
+}  // namespace
 
 std::optional<json::object> parse_object(std::string_view text) {
   json::error_code error;
@@ -15,15 +32,19 @@ std::optional<json::object> parse_object(std::string_view text) {
 }
 
 std::string claim(const json::object& object, std::string_view name) {
-  const json::object* within = &object;
-  while (within != nullptr && !name.empty()) {
-    if (const json::value* value = within->if_contains(name)) {
-      if (value->is_string()) return std::string(value->get_string());
-      if (value->is_int64()) return std::to_string(value->get_int64());
-      return value->is_uint64() ? std::to_string(value->get_uint64()) : "";
+  if (name.empty()) return {};
+  // Any dot may be the one that separates, so each object that a start of the name finds is
+  // searched for the rest.
+  std::vector<std::pair<const json::object*, std::string_view>> places{{&object, name}};
+  for (std::size_t next = 0; next < places.size(); ++next) {
+    const auto [within, rest] = places[next];
+    if (const json::value* value = member(*within, rest)) return text_of(*value);
+    for (std::size_t dot = rest.find('.'); dot != std::string_view::npos;
+         dot = rest.find('.', dot + 1)) {
+      const json::value* inner = member(*within, rest.substr(0, dot));
+      if (inner != nullptr && inner->is_object())
+        places.emplace_back(&inner->get_object(), rest.substr(dot + 1));
     }
-    const json::value* inner = within->if_contains(take_until(name, '.'));
-    within = inner != nullptr ? inner->if_object() : nullptr;
   }
   return {};
 }

@@ -12,7 +12,8 @@ namespace edgelimit {
 // Nothing unless the text is a JSON object.
 std::optional<boost::json::object> parse_object(std::string_view text);
 
-// A string or whole number, as text; else empty. "a.b" also finds b inside the object a.
+// A string or whole number, as text; else empty. "a.b" also finds b inside the object a, and a may
+// have dots of its own, as a URL does. An array of one stands for its element.
 std::string claim(const boost::json::object& object, std::string_view name);
 
 // Null if `id` is empty or longer than 512 bytes.
