@@ -110,7 +110,7 @@ class TestJwt:
             "expired": token(exp=time.time() - 5),
             "no expiry": token(exp=None),
             "text expiry": token(exp="soon"),
-            "early": token(nbf=time.time() + 60),
+            "early": token(nbf=time.time() + 120),
             "no subject": token(sub=None),
             "other key": token(OTHER_RSA),
             "algorithm not the key's": token(RSA, "RS256", "only-ps"),
@@ -348,6 +348,15 @@ def test_stuck_name_lookups_do_not_pile_up(start, silent_dns):
     before = daemon.descriptors()
     assert {principal_of(key=f"junk{n}", source=f"127.0.1.{n}") for n in range(1, 31)} == {None}
     assert daemon.descriptors() < before + 15
+
+
+def test_a_burst_of_checks_shares_one_name_lookup(start, silent_dns):
+    daemon = start(
+        {**ROOMY, "identity.verify_url": "http://app.test/", "identity.verify_timeout": "1s"}
+    )
+    before = daemon.descriptors()
+    assert set(at_once(50, lambda n: principal_of(key=f"junk{n}"))) == {None}
+    eventually(lambda: daemon.descriptors() < before + 60, 3)
 
 
 @pytest.mark.parametrize("name", ["no_proxy", "NO_PROXY"])

@@ -1,18 +1,18 @@
 #include "identity/jwt_verifier.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
-#include "base/error.h"
-#include "base/file.h"
+#include <ctime>
+
 #include "identity/claims.h"
+#include "identity/token.h"
+#include "policy/keys.h"
 
 namespace edgelimit {
 namespace {
 
-// The least time between fetches that unknown key ids or failures cause.
-constexpr Nanos fetch_pause = 5s;
-constexpr Nanos fetch_timeout = 2s;
-constexpr std::size_t max_waiting = 4096;
+// An issuer whose clock is ahead makes tokens that start in our future, and they are used at once.
+constexpr Nanos least_start_leeway = 1min;
 
 // `otherwise` if the claim is absent, nothing if it is not a number.
 std::optional<WallTime> time_claim(const boost::json::object& claims, std::string_view name,
@@ -32,146 +32,124 @@ bool has_audience(const boost::json::object& claims, const std::vector<std::stri
            std::ranges::count(accepted, std::string_view(value.get_string())) != 0;
   };
   const boost::json::value* audience = claims.if_contains("aud");
+  if (audience == nullptr) audience = claims.if_contains("client_id");
   return audience != nullptr &&
          (audience->is_array() ? std::ranges::any_of(audience->get_array(), is_accepted)
                                : is_accepted(*audience));
 }
 
+Nanos thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds{time.tv_sec} + Nanos{time.tv_nsec};
+}
+
+Identity reject(Rejection reason, Inquiry& inquiry) {
+  inquiry.count_rejection(rejection_names.at(static_cast<std::size_t>(reason)));
+  return {};
+}
+
 }  // namespace
 
-JwtVerifier::JwtVerifier(Config::Identity::Jwt config, std::string authorities, Fetcher& fetcher)
-    : config_(std::move(config)), authorities_(std::move(authorities)), fetcher_(fetcher) {
-  for (const FilePath* file : {&config_.jwks_file, &config_.secret_file}) {
-    if (file->empty()) continue;
-    const std::string text = read_file(*file);
-    try {
-      if (file == &config_.jwks_file) {
-        local_keys_.add_set(text, true);
-      } else {
-        local_keys_.add_secret(trim(text));
-      }
-    } catch (const Error& error) {
-      throw Error("{}: {}", file->string(), error.what());
-    }
+JwtVerifier::JwtVerifier(Config::Identity::Jwt config, const std::string& authorities,
+                         Fetcher& fetcher)
+    : config_(std::move(config)) {
+  for (const std::string& issuer : config_.issuers) {
+    keys_.push_back(std::make_shared<IssuerKeys>(config_, issuer, authorities, fetcher));
+    if (IssuerKeys::are_named(config_)) break;
   }
-  keys_.publish(std::make_shared<SigningKeys>(local_keys_));
 }
 
-bool JwtVerifier::fetches_keys() const {
-  return config_.jwks_url || (config_.jwks_file.empty() && config_.secret_file.empty());
-}
-
-Identity JwtVerifier::identify(std::string_view token, Now now, Inquiry& inquiry) {
-  const Digest digest = keyed_sha256(cache_key_, token);
-  const std::uint64_t key_set = key_set_.load();
-  std::optional<Verified> verified = cache_.find(digest);
-  if (!verified || verified->key_set != key_set) {
-    std::string payload;
-    const SigningKeys::Result result = keys_.get()->verify(token, payload);
-    if (result != SigningKeys::Result::verified) {
-      return {.pending =
-                  result == SigningKeys::Result::unknown_key && wait_for_keys(now.steady, inquiry)};
-    }
-    verified = read_claims(payload);
-    verified->key_set = key_set;
-    cache_.assign(digest, *verified);
+Identity JwtVerifier::identify(std::string_view text, Now now, Inquiry& inquiry) {
+  const Digest digest = keyed_sha256(cache_key_, text);
+  std::optional<Claims> cached = cache_.find(digest);
+  if (cached && cached->keys_version == cached->keys->version()) {
+    const std::optional<Rejection> rejection = check_times(*cached, now.wall);
+    return rejection ? reject(*rejection, inquiry) : Identity::of(std::move(cached->principal));
   }
-  const bool current = verified->not_before <= now.wall + config_.leeway &&
-                       now.wall < verified->expires + config_.leeway;
-  return current ? Identity::of(std::move(verified->principal)) : Identity{};
-}
 
-JwtVerifier::Verified JwtVerifier::read_claims(std::string_view payload) const {
-  const auto claims = parse_object(payload);
-  if (!claims || claim(*claims, "iss") != config_.issuers.front() ||
-      !has_audience(*claims, config_.audience))
-    return {};
-  const auto not_before = time_claim(*claims, "nbf", WallTime{});
-  const auto expires = time_claim(*claims, "exp", std::nullopt);
-  if (!not_before || !expires) return {};
-  return {make_principal(jwt_prefix, claim(*claims, config_.principal_claim),
-                         claim(*claims, config_.tenant_claim), claim(*claims, config_.tier_claim)),
-          *not_before, *expires};
-}
+  // The signature is the costly part, so it comes last.
+  const std::optional<Token> token = Token::parse(text);
+  if (!token) return reject(Rejection::malformed, inquiry);
+  auto read = read_claims(*token);
+  if (const Rejection* rejection = std::get_if<Rejection>(&read))
+    return reject(*rejection, inquiry);
+  auto& claims = std::get<Claims>(read);
+  if (const auto rejection = check_times(claims, now.wall)) return reject(*rejection, inquiry);
+  // A token that has been good is no forgery, so a neighbour's forgeries cannot lock it out.
+  if (!cached && !budget_.allows(inquiry.source(), now.steady))
+    return reject(Rejection::unchecked, inquiry);
 
-bool JwtVerifier::wait_for_keys(Instant now, Inquiry& inquiry) {
-  if (!fetches_keys() || !inquiry.may_wait()) return false;
-  const std::scoped_lock lock(mutex_);
-  if (!fetching_ && now >= next_early_fetch_) {
-    next_early_fetch_ = now + fetch_pause;
-    start_fetch();
+  SigningKeys::Result result = check_signature(*token, claims, inquiry.source(), now.steady);
+  if (result.other_keys_may_verify) {
+    const IssuerKeys::Wait wait =
+        claims.keys->wait_for_newer(claims.keys_version, now.steady, inquiry);
+    if (wait == IssuerKeys::Wait::waiting) return {.pending = true};
+    if (wait == IssuerKeys::Wait::already_changed)
+      result = check_signature(*token, claims, inquiry.source(), now.steady);
   }
-  if (!fetching_ || waiting_.size() == max_waiting) return false;
-  waiting_.push_back(inquiry.waker());
-  return true;
+  if (result.rejection) {
+    if (cached) cache_.erase(digest);
+    return reject(*result.rejection, inquiry);
+  }
+  cache_.assign(digest, claims);
+  return Identity::of(std::move(claims.principal));
+}
+
+std::variant<JwtVerifier::Claims, Rejection> JwtVerifier::read_claims(const Token& token) const {
+  const boost::json::object& claims = token.claims;
+  const auto issuer = static_cast<std::size_t>(
+      std::ranges::find(config_.issuers, claim(claims, "iss")) - config_.issuers.begin());
+  if (issuer == config_.issuers.size()) return Rejection::issuer;
+  if (!has_audience(claims, config_.audience)) return Rejection::audience;
+  const auto not_before = time_claim(claims, "nbf", WallTime{});
+  if (!not_before) return Rejection::malformed;
+  const auto expires = time_claim(claims, "exp", std::nullopt);
+  if (!expires) return Rejection::no_expiry;
+  auto principal =
+      make_principal(jwt_prefix, principal_id(issuer, claim(claims, config_.principal_claim)),
+                     claim(claims, config_.tenant_claim), claim(claims, config_.tier_claim));
+  if (!principal) return Rejection::no_principal;
+  return Claims{std::move(principal), *not_before, *expires,
+                keys_[std::min(issuer, keys_.size() - 1)].get()};
+}
+
+// "ISSUER#SUBJECT", since a subject is unique only within its issuer. The first issuer's subjects
+// stand alone, unless one could then be taken for another issuer's.
+std::string JwtVerifier::principal_id(std::size_t issuer, std::string subject) const {
+  const auto imitates = [&](const std::string& other) { return subject.starts_with(other + '#'); };
+  const bool alone = issuer == 0 && (config_.issuers.size() == 1 ||
+                                     std::ranges::none_of(config_.issuers, imitates));
+  if (alone || subject.empty()) return subject;
+  return config_.issuers[issuer] + '#' + subject;
+}
+
+std::optional<Rejection> JwtVerifier::check_times(const Claims& claims, WallTime now) const {
+  if (now >= claims.expires + config_.leeway) return Rejection::expired;
+  if (claims.not_before > now + std::max(config_.leeway, least_start_leeway))
+    return Rejection::not_yet_valid;
+  return std::nullopt;
+}
+
+SigningKeys::Result JwtVerifier::check_signature(const Token& token, Claims& claims, Source source,
+                                                 Instant now) {
+  const Nanos before = thread_cpu_time();
+  claims.keys_version = claims.keys->version();
+  const SigningKeys::Result result = claims.keys->get()->verify(token);
+  if (result.rejection == Rejection::signature)
+    budget_.charge(source, thread_cpu_time() - before, now);
+  return result;
 }
 
 void JwtVerifier::maintain(Instant now) {
-  const std::scoped_lock lock(mutex_);
-  if (fetches_keys() && !fetching_ && now >= next_fetch_) start_fetch();
+  for (const auto& keys : keys_) keys->maintain(now);
 }
 
 std::string JwtVerifier::problem() {
-  const std::scoped_lock lock(mutex_);
-  return problem_;
-}
-
-void JwtVerifier::start_fetch() {
-  fetching_ = true;
-  if (config_.jwks_url) {
-    fetch(config_.jwks_url->text, &JwtVerifier::use_keys);
-  } else {
-    const std::string_view slash = config_.issuers.front().ends_with('/') ? "" : "/";
-    fetch(fmt::format("{}{}.well-known/openid-configuration", config_.issuers.front(), slash),
-          &JwtVerifier::use_discovery);
-  }
-}
-
-void JwtVerifier::fetch(const std::string& url, void (JwtVerifier::*use)(const std::string&)) {
-  fetcher_.fetch({url, {"Accept: application/json"}, fetch_timeout, authorities_},
-                 [self = shared_from_this(), url, use](const Fetcher::Reply& reply) {
-                   try {
-                     if (reply.status == 0) throw Error("{}", reply.error);
-                     if (reply.status != 200) throw Error("it answered {}", reply.status);
-                     ((*self).*use)(reply.body);
-                   } catch (const Error& error) {
-                     std::string_view shown = url;
-                     self->end_fetch(fmt::format("cannot get JWT keys from {}: {}",
-                                                 printable(take_until(shown, '?')), error.what()));
-                   }
-                 });
-}
-
-void JwtVerifier::use_discovery(const std::string& body) {
-  const auto document = parse_object(body);
-  if (!document || claim(*document, "issuer") != config_.issuers.front())
-    throw Error("it names another issuer, or none");
-  const Url url = Url::parse(claim(*document, "jwks_uri"));
-  if (config_.issuers.front().starts_with("https:") && !url.tls)
-    throw Error("its jwks_uri is not https");
-  fetch(url.text, &JwtVerifier::use_keys);
-}
-
-void JwtVerifier::use_keys(const std::string& body) {
-  auto keys = std::make_shared<SigningKeys>(local_keys_);
-  keys->add_set(body, false);
-  keys_.publish(std::move(keys));
-  key_set_.store(fingerprint(body));
-  end_fetch({});
-}
-
-void JwtVerifier::end_fetch(std::string problem) {
-  std::vector<std::function<void()>> waiting;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!problem.empty() && problem != problem_) spdlog::warn("{}", problem);
-    problem_ = std::move(problem);
-    fetching_ = false;
-    next_fetch_ = Now::read().steady +
-                  (problem_.empty() ? config_.refresh : std::min(config_.refresh, fetch_pause));
-    waiting.swap(waiting_);
-  }
-  for (const auto& wake : waiting) wake();
+  std::vector problems{budget_.problem(Now::read().steady)};
+  std::erase(problems, "");
+  for (const auto& keys : keys_) std::ranges::move(keys->problems(), std::back_inserter(problems));
+  return fmt::to_string(fmt::join(problems, "; "));
 }
 
 }  // namespace edgelimit

@@ -2,12 +2,16 @@
 
 #include <cjose/cjose.h>
 #include <openssl/err.h>
+#include <openssl/evp.h>
 
 #include <boost/json/serialize.hpp>
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/text.h"
+#include "identity/base64.h"
 #include "identity/claims.h"
+#include "identity/token.h"
 
 namespace edgelimit {
 namespace {
@@ -16,6 +20,11 @@ constexpr std::size_t max_keys = 256;
 constexpr std::size_t min_secret_bytes = 32;
 
 using Jwk = Owned<cjose_jwk_t, cjose_jwk_release>;
+using EdwardsKey = Owned<EVP_PKEY, EVP_PKEY_free>;
+
+std::vector<std::string> hmac_algorithms() {
+  return {"HS256", "HS384", "HS512"};
+}
 
 std::vector<std::string> algorithms_for(const cjose_jwk_t* jwk, bool secrets_too) {
   const std::size_t bits = cjose_jwk_get_keysize(jwk, nullptr);
@@ -26,32 +35,63 @@ std::vector<std::string> algorithms_for(const cjose_jwk_t* jwk, bool secrets_too
     case CJOSE_JWK_KTY_EC:
       return {fmt::format("ES{}", std::min<std::size_t>(bits, 512))};
     case CJOSE_JWK_KTY_OCT:
-      if (secrets_too && bits >= 8 * min_secret_bytes) return {"HS256"};
+      if (secrets_too && bits >= 8 * min_secret_bytes) return hmac_algorithms();
       break;
   }
   return {};
 }
 
 // cjose sizes its buffers by the signature, so one of another length must never reach it.
-bool has_signature_for(std::string_view token, const cjose_jwk_t* jwk) {
+bool has_signature_for(const Token& token, const cjose_jwk_t* jwk) {
   std::size_t bytes = (cjose_jwk_get_keysize(jwk, nullptr) + 7) / 8;
   if (cjose_jwk_get_kty(jwk, nullptr) == CJOSE_JWK_KTY_EC) bytes *= 2;
-  if (cjose_jwk_get_kty(jwk, nullptr) == CJOSE_JWK_KTY_OCT) bytes = 32;
-  const std::string_view signature = token.substr(token.rfind('.') + 1);
+  if (cjose_jwk_get_kty(jwk, nullptr) == CJOSE_JWK_KTY_OCT)
+    bytes = parse_number<std::size_t>(std::string_view(token.algorithm).substr(2)).value_or(0) / 8;
+  const std::string_view signature = token.encoded_signature();
   return signature.size() == (bytes * 4 + 2) / 3 && signature.find('=') == std::string_view::npos;
 }
 
-std::string_view header_text(cjose_header_t* header, const char* name) {
-  const char* value = cjose_header_get(header, name, nullptr);
-  return value != nullptr ? value : "";
+bool is_signed_by(const Token& token, const cjose_jwk_t* jwk) {
+  if (!has_signature_for(token, jwk)) return false;
+  const Owned<cjose_jws_t, cjose_jws_release> jws(
+      cjose_jws_import(token.text.data(), token.text.size(), nullptr));
+  if (!jws) return false;
+  // cjose reads the header again, and must find the algorithm that the key was chosen for.
+  const char* algorithm = cjose_header_get(cjose_jws_get_protected(jws.get()), "alg", nullptr);
+  return algorithm != nullptr && algorithm == token.algorithm &&
+         cjose_jws_verify(jws.get(), jwk, nullptr);
+}
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+// cjose has no EdDSA (RFC 8037), so OpenSSL is used for it directly.
+EdwardsKey import_edwards_key(const boost::json::object& jwk) {
+  const std::string curve = claim(jwk, "crv");
+  const std::string point = decode_base64url(claim(jwk, "x")).value_or("");
+  if (curve != "Ed25519" && curve != "Ed448") return nullptr;
+  return EdwardsKey(
+      EVP_PKEY_new_raw_public_key(curve == "Ed448" ? EVP_PKEY_ED448 : EVP_PKEY_ED25519, nullptr,
+                                  bytes_of(point), point.size()));
+}
+
+bool is_signed_by(const Token& token, EVP_PKEY* key) {
+  const std::string signature = decode_base64url(token.encoded_signature()).value_or("");
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  return context && EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key) == 1 &&
+         EVP_DigestVerify(context.get(), bytes_of(signature), signature.size(),
+                          bytes_of(token.signed_part()), token.signed_part().size()) == 1;
 }
 
 }  // namespace
 
 struct SigningKeys::Key {
   std::string id;
-  std::vector<std::string> algorithms;
-  Jwk jwk;
+  std::vector<std::string> algorithms{};
+  // One of these two.
+  Jwk jwk{};
+  EdwardsKey edwards{};
 };
 
 void SigningKeys::add_set(std::string_view json, bool secrets_too) {
@@ -63,18 +103,24 @@ void SigningKeys::add_set(std::string_view json, bool secrets_too) {
   const std::size_t before = keys_.size();
   for (const boost::json::value& entry : list->get_array()) {
     if (!entry.is_object() || claim(entry.get_object(), "use") == "enc") continue;
-    const std::string text = boost::json::serialize(entry);
-    Jwk jwk(cjose_jwk_import(text.data(), text.size(), nullptr));
-    if (!jwk) continue;
-    std::vector<std::string> algorithms = algorithms_for(jwk.get(), secrets_too);
-    const std::string only = claim(entry.get_object(), "alg");
-    std::erase_if(algorithms,
+    const boost::json::object& fields = entry.get_object();
+    Key key{claim(fields, "kid")};
+    if (claim(fields, "kty") == "OKP") {
+      key.edwards = import_edwards_key(fields);
+      if (key.edwards) key.algorithms = {"EdDSA", claim(fields, "crv")};
+    } else {
+      const std::string text = boost::json::serialize(entry);
+      key.jwk.reset(cjose_jwk_import(text.data(), text.size(), nullptr));
+      if (key.jwk) key.algorithms = algorithms_for(key.jwk.get(), secrets_too);
+    }
+    ERR_clear_error();
+    const std::string only = claim(fields, "alg");
+    std::erase_if(key.algorithms,
                   [&](const std::string& each) { return !only.empty() && each != only; });
-    if (algorithms.empty()) continue;
-    keys_.push_back(std::make_shared<Key>(
-        Key{claim(entry.get_object(), "kid"), std::move(algorithms), std::move(jwk)}));
+    if (!key.algorithms.empty()) keys_.push_back(std::make_shared<Key>(std::move(key)));
   }
-  if (keys_.size() == before) throw Error("it has no signing key: RSA of 2048 bits or more, or EC");
+  if (keys_.size() == before)
+    throw Error("it has no signing key: RSA of 2048 bits or more, EC, Ed25519 or Ed448");
 }
 
 void SigningKeys::add_secret(std::string_view secret) {
@@ -83,38 +129,30 @@ void SigningKeys::add_secret(std::string_view secret) {
   Jwk jwk(cjose_jwk_create_oct_spec(reinterpret_cast<const std::uint8_t*>(secret.data()),
                                     secret.size(), nullptr));
   if (!jwk) throw Error("the secret cannot be used");
-  keys_.push_back(std::make_shared<Key>(Key{"", {"HS256"}, std::move(jwk)}));
+  keys_.push_back(std::make_shared<Key>(Key{"", hmac_algorithms(), std::move(jwk)}));
 }
 
-SigningKeys::Result SigningKeys::verify(std::string_view token, std::string& payload) const {
-  using Jws = Owned<cjose_jws_t, cjose_jws_release>;
-  const auto import = [&] { return Jws(cjose_jws_import(token.data(), token.size(), nullptr)); };
-  const Jws parsed = import();
-  if (!parsed) return Result::bad;
-  cjose_header_t* header = cjose_jws_get_protected(parsed.get());
-  // We understand no extension, so any that is marked critical is one too many.
-  if (Owned<char, ::free>(cjose_header_get_raw(header, "crit", nullptr))) return Result::bad;
-  const std::string_view algorithm = header_text(header, "alg");
-  const std::string_view id = header_text(header, "kid");
-
+SigningKeys::Result SigningKeys::verify(const Token& token) const {
+  if (token.algorithm.empty() || iequals(token.algorithm, "none")) return {Rejection::algorithm};
+  const std::string& id = token.key_id;
   bool id_is_known = false;
+  Rejection rejection = Rejection::unknown_key;
   for (const auto& key : keys_) {
     if (!id.empty() && !key->id.empty() && key->id != id) continue;
-    id_is_known |= !id.empty() && key->id == id;
-    if (std::ranges::count(key->algorithms, algorithm) == 0 ||
-        !has_signature_for(token, key->jwk.get()))
+    const bool is_named = !id.empty() && key->id == id;
+    id_is_known |= is_named;
+    if (std::ranges::count(key->algorithms, token.algorithm) == 0) {
+      if (rejection == Rejection::unknown_key && (is_named || id.empty()))
+        rejection = Rejection::algorithm;
       continue;
-    const Jws attempt = import();
-    std::uint8_t* text = nullptr;
-    std::size_t size = 0;
-    const bool verified = attempt && cjose_jws_verify(attempt.get(), key->jwk.get(), nullptr) &&
-                          cjose_jws_get_plaintext(attempt.get(), &text, &size, nullptr);
+    }
+    const bool verified =
+        key->jwk ? is_signed_by(token, key->jwk.get()) : is_signed_by(token, key->edwards.get());
     ERR_clear_error();
-    if (!verified) continue;
-    payload.assign(reinterpret_cast<const char*>(text), size);
-    return Result::verified;
+    if (verified) return {};
+    rejection = Rejection::signature;
   }
-  return id_is_known ? Result::bad : Result::unknown_key;
+  return {rejection, !id_is_known};
 }
 
 }  // namespace edgelimit
