@@ -11,7 +11,8 @@ edgelimit_embed(fleet fleet/board.lua fleet/counter.lua)
 edgelimit_library(admission admission PUBLIC fleet http identity telemetry)
 edgelimit_library(shim shim PUBLIC admission PRIVATE spdlog::spdlog)
 edgelimit_library(rpc rpc PUBLIC policy
-                  PRIVATE net absl::synchronization Boost::url PkgConfig::grpc++ ${GRPC_REFLECTION})
+                  PRIVATE net absl::synchronization Boost::url PkgConfig::grpc++ ${GRPC_REFLECTION}
+                          PkgConfig::libnghttp2 spdlog::spdlog)
 edgelimit_protos(hook_protos hook/check.proto hook/envoy.proto)
 edgelimit_library(hook hook PUBLIC admission PRIVATE hook_protos rpc)
 edgelimit_library(kernel kernel PUBLIC policy PRIVATE guard_skeleton PkgConfig::libxdp spdlog::spdlog)

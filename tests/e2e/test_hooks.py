@@ -2,14 +2,13 @@
 
 import shutil
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from support.client import ask, connect, get, is_listening, timed
 from support.daemon import key_table
 from support.front import FRONT, SNIPPETS, start_front
+from support.rpc import CHECK, ENVOY, OK, OVER_LIMIT, call, envoy_request, field, pairs, parse
 from support.wire import A, EDGE
 
 HOOKS = {**FRONT, "hook.grpc_listen": "127.0.0.1:8082"}
@@ -18,9 +17,6 @@ ASKING = {
     "X-Forwarded-Method": "GET",
     "X-Forwarded-Uri": "/api/x?a=1",
 }
-ENVOY = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
-CHECK = "/edgelimit.v1.Limiter/Check"
-OK, OVER_LIMIT = 1, 2
 
 
 def check(path="/check", **headers):
@@ -28,73 +24,6 @@ def check(path="/check", **headers):
         path,
         headers={**ASKING, **{name.replace("_", "-"): value for name, value in headers.items()}},
         port=8081,
-    )
-
-
-# Protocol buffers by hand, so that nothing here comes from the project's .proto files.
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, value):
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    data = value.encode() if isinstance(value, str) else value
-    return varint(number << 3 | 2) + varint(len(data)) + data
-
-
-def parse(data):
-    stream, fields = iter(data), {}
-
-    def read_varint(first):
-        return first if first < 128 else first & 127 | read_varint(next(stream)) << 7
-
-    for byte in stream:
-        tag, value = read_varint(byte), read_varint(next(stream))
-        fields.setdefault(tag >> 3, []).append(
-            bytes(next(stream) for _ in range(value)) if tag & 7 else value
-        )
-    return fields
-
-
-def pairs(messages):
-    return {each[1][0].decode(): each[2][0].decode() for each in map(parse, messages)}
-
-
-# In a process of its own, because gRPC's threads would stay behind in an earlier test's namespace.
-CALLER = """
-import grpc, sys
-method, target, *files = sys.argv[1:]
-options = [("grpc.enable_http_proxy", 0)]
-secrets = [open(name, "rb").read() for name in files]
-channel = (grpc.secure_channel(target, grpc.ssl_channel_credentials(*secrets), options) if files
-           else grpc.insecure_channel(target, options))
-sys.stdout.buffer.write(channel.unary_unary(method)(sys.stdin.buffer.read(), timeout=10))
-"""
-
-
-def call(method, message, target="127.0.0.1:8082", *tls_files):
-    result = subprocess.run(
-        [sys.executable, "-c", CALLER, method, target, *tls_files],
-        input=message,
-        capture_output=True,
-    )
-    if result.returncode != 0:
-        raise ConnectionError(result.stderr.decode())
-    return parse(result.stdout)
-
-
-def envoy_request(*descriptors, hits=0):
-    return (
-        field(1, "edge")
-        + field(3, hits)
-        + b"".join(
-            field(
-                2,
-                b"".join(field(1, field(1, key) + field(2, value)) for key, value in each.items()),
-            )
-            for each in descriptors
-        )
     )
 
 

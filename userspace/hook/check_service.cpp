@@ -1,5 +1,5 @@
 #include "check.grpc.pb.h"
-#include "hook/desk.h"
+#include "hook/hook_service.h"
 
 namespace edgelimit::hook {
 namespace {
@@ -8,61 +8,81 @@ std::uint32_t seconds_of(Nanos duration) {
   return static_cast<std::uint32_t>(seconds_up(duration));
 }
 
-class CheckService final : public v1::Limiter::Service {
+class CheckMessages final : public CallMessages {
  public:
-  explicit CheckService(Desks& desks) : desks_(desks) {}
-
-  grpc::Status Check(grpc::ServerContext* context, const v1::CheckRequest* request,
-                     v1::CheckResponse* response) override {
-    Description description{.cost = request->cost()};
-    description.parts[source] = request->source();
-    description.parts[path] = request->path();
-    description.parts[method] = request->method();
-    description.parts[host] = request->host();
-    description.parts[principal] = request->principal();
-    description.parts[tenant] = request->tenant();
-    description.parts[tier] = request->tier();
-    return desks_.serve(*context, [&](Desk& desk) {
-      if (const std::string wrong = desk.read(description, "source"); !wrong.empty())
-        return incomplete(wrong);
-      desk.decide([&](const Admission& admission, const Head& head, std::string_view body) {
-        fill(admission, head, body, *response);
-      });
-      return grpc::Status::OK;
-    });
+  grpc::Status read(grpc::ByteBuffer& message, std::vector<Description>& requests) override {
+    if (grpc::Status status = parse_message(message, request_); !status.ok()) return status;
+    Description description{.cost = request_.cost()};
+    description.parts[source] = request_.source();
+    description.parts[path] = request_.path();
+    description.parts[method] = request_.method();
+    description.parts[host] = request_.host();
+    description.parts[principal] = request_.principal();
+    description.parts[tenant] = request_.tenant();
+    description.parts[tier] = request_.tier();
+    requests.push_back(description);
+    return grpc::Status::OK;
   }
 
- private:
-  static void fill(const Admission& admission, const Head& head, std::string_view body,
-                   v1::CheckResponse& response) {
+  void add_decision(const Admission& admission, const Head& head, std::string_view body) override {
     const Decision& decision = admission.decision();
-    response.set_allowed(decision.status == 0);
-    response.set_status(decision.status == 0 ? 200 : decision.status);
-    response.set_outcome(std::string(name_of(decision.outcome)));
-    if (decision.rule != nullptr) response.set_rule(decision.rule->name);
-    response.set_retry_after_seconds(seconds_of(decision.retry_at - decision.made_at));
-    response.set_delay_ms(static_cast<std::uint32_t>(
+    response_.set_allowed(decision.status == 0);
+    response_.set_status(decision.status == 0 ? 200 : decision.status);
+    response_.set_outcome(std::string(name_of(decision.outcome)));
+    if (decision.rule != nullptr) response_.set_rule(decision.rule->name);
+    response_.set_retry_after_seconds(seconds_of(decision.retry_at - decision.made_at));
+    response_.set_delay_ms(static_cast<std::uint32_t>(
         (std::max(decision.act_at - decision.made_at, 0ns) + 1ms - 1ns) / 1ms));
     if (const Demand* tightest = admission.tightest()) {
-      response.set_limit(tightest->limit().permits);
-      response.set_remaining(tightest->reading.remaining);
-      response.set_reset_seconds(seconds_of(tightest->reading.reset));
+      response_.set_limit(tightest->limit().permits);
+      response_.set_remaining(tightest->reading.remaining);
+      response_.set_reset_seconds(seconds_of(tightest->reading.reset));
     }
     for (std::size_t i = 0; i < head.size(); ++i) {
-      v1::CheckResponse::Header& header = *response.add_headers();
+      v1::CheckResponse::Header& header = *response_.add_headers();
       header.set_name(std::string(head[i].name));
       header.set_value(std::string(head[i].value));
     }
-    response.set_body(std::string(body));
+    response_.set_body(std::string(body));
   }
 
-  Desks& desks_;
+  grpc::Status write(grpc::ByteBuffer& message) override {
+    return serialize_message(response_, message);
+  }
+
+  std::size_t bytes_held() const override { return request_.SpaceUsedLong(); }
+
+ private:
+  v1::CheckRequest request_;
+  v1::CheckResponse response_;
+};
+
+class CheckService final : public HookService {
+ public:
+  grpc::Service& service() override { return service_; }
+
+  void expect_call(WireCall& call, grpc::ServerCompletionQueue& queue, void* tag) override {
+    service_.RequestCheck(&call.context, &call.message, &call.writer, &queue, &queue, tag);
+  }
+
+  std::unique_ptr<CallMessages> make_messages() const override {
+    return std::make_unique<CheckMessages>();
+  }
+
+  std::string_view source_name() const override { return "source"; }
+
+  std::optional<Nanos> longest_wait(const grpc::ServerContext& /*context*/) const override {
+    return std::nullopt;
+  }
+
+ private:
+  v1::Limiter::WithRawMethod_Check<v1::Limiter::Service> service_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> make_check_service(Desks& desks) {
-  return std::make_unique<CheckService>(desks);
+std::unique_ptr<HookService> make_check_service() {
+  return std::make_unique<CheckService>();
 }
 
 }  // namespace edgelimit::hook

@@ -1,5 +1,7 @@
+#include "admission/answers.h"
 #include "envoy.grpc.pb.h"
-#include "hook/desk.h"
+#include "hook/caller_timeout.h"
+#include "hook/hook_service.h"
 
 namespace edgelimit::hook {
 namespace {
@@ -9,90 +11,85 @@ using Response = rls::RateLimitResponse;
 using grpc::StatusCode;
 
 constexpr int max_descriptors = 64;
+// For a caller that does not say how long it waits for an answer.
+constexpr Nanos assumed_timeout = 5s;
 
-class EnvoyService final : public rls::RateLimitService::Service {
+Description description_in(const rls::RateLimitRequest::Descriptor& descriptor,
+                           std::uint32_t hits_of_call) {
+  Description description;
+  for (const rls::Pair& entry : descriptor.entries()) {
+    const auto* key = std::ranges::find(descriptor_keys, entry.key());
+    if (key != descriptor_keys.end())
+      description.parts.at(static_cast<std::size_t>(key - descriptor_keys.begin())) = entry.value();
+  }
+  // In the call 0 means unset, but a descriptor's 0 is meant. 1 leaves the cost to the routes.
+  const std::uint64_t hits =
+      descriptor.has_hits_addend() ? descriptor.hits_addend().value() : std::max(hits_of_call, 1U);
+  description.only_check = hits == 0;
+  if (hits > 1)
+    description.cost = static_cast<std::uint32_t>(std::min<std::uint64_t>(hits, max_permits + 1));
+  return description;
+}
+
+// False, with nothing changed, if the two give some key different values.
+bool merge(Description& into, const Description& more) {
+  if (!std::ranges::equal(more.parts, into.parts,
+                          [](auto a, auto b) { return a.empty() || b.empty() || a == b; })) {
+    return false;
+  }
+  std::ranges::transform(more.parts, into.parts, into.parts.begin(),
+                         [](auto a, auto b) { return a.empty() ? b : a; });
+  into.cost = std::max(into.cost, more.cost);
+  into.only_check &= more.only_check;
+  return true;
+}
+
+// Envoy ends X-Forwarded-For with its peer, but for a peer on loopback with an address of its own
+// host. That is no hop, and would pass for the client.
+void drop_envoys_own_address(Description& description) {
+  std::string_view& hops = description.parts[forwarded_for];
+  const std::size_t comma = hops.rfind(',');
+  if (comma == std::string_view::npos) return;
+  const std::optional<Address> peer = Address::parse(description.parts[source]);
+  if (peer && peer->is_loopback()) hops = hops.substr(0, comma);
+}
+
+Response::Limit::Unit unit_of(const Limit& limit) {
+  using Unit = Response::Limit;
+  if (limit.kind == Kind::quota)
+    return std::array{Unit::HOUR, Unit::DAY, Unit::MONTH}.at(
+        static_cast<std::size_t>(limit.period));
+  for (const auto& [window, unit] : {std::pair<Nanos, Unit::Unit>{1s, Unit::SECOND},
+                                     {1min, Unit::MINUTE},
+                                     {1h, Unit::HOUR},
+                                     {24h, Unit::DAY}}) {
+    if (limit.kind != Kind::leaky && limit.window == window) return unit;
+  }
+  return Unit::UNKNOWN;
+}
+
+class EnvoyMessages final : public CallMessages {
  public:
-  explicit EnvoyService(Desks& desks) : desks_(desks) {}
-
-  grpc::Status ShouldRateLimit(grpc::ServerContext* context, const rls::RateLimitRequest* request,
-                               Response* response) override {
-    if (request->descriptors_size() > max_descriptors)
-      return {StatusCode::INVALID_ARGUMENT, "more than 64 descriptors"};
-    const std::vector<Group> groups = group(*request);
-    return desks_.serve(*context, [&](Desk& desk) {
-      // Nothing is charged unless the whole call makes sense.
-      for (const Group& each : groups) {
-        if (const std::string wrong = desk.read(each.description, descriptor_keys[source]);
-            !wrong.empty())
-          return incomplete(wrong);
-      }
-      response->set_overall_code(Response::OK);
-      bool overloaded = false;
-      for (const Group& each : groups) {
-        if (groups.size() > 1) desk.read(each.description, {});
-        desk.decide([&](const Admission& admission, const Head& head, std::string_view body) {
-          overloaded |= admission.decision().status == 503;
-          fill(admission, head, body, each.descriptors, *response);
-        });
-      }
-      return !overloaded
-                 ? grpc::Status::OK
-                 : grpc::Status(StatusCode::UNAVAILABLE, "the request cannot be counted now");
-    });
-  }
-
- private:
-  struct Group {
-    Description description;
-    int descriptors = 0;
-  };
-
   // Descriptors add up to one request, until one contradicts what came before it.
-  static std::vector<Group> group(const rls::RateLimitRequest& request) {
-    std::vector<Group> groups(1);
-    for (const auto& descriptor : request.descriptors()) {
-      Description own;
-      for (const rls::Pair& entry : descriptor.entries()) {
-        const auto* key = std::ranges::find(descriptor_keys, entry.key());
-        if (key != descriptor_keys.end())
-          own.parts.at(static_cast<std::size_t>(key - descriptor_keys.begin())) = entry.value();
-      }
-      if (!std::ranges::equal(own.parts, groups.back().description.parts,
-                              [](auto a, auto b) { return a.empty() || b.empty() || a == b; })) {
-        groups.emplace_back();
-      }
-      Description& merged = groups.back().description;
-      std::ranges::transform(own.parts, merged.parts, merged.parts.begin(),
-                             [](auto a, auto b) { return a.empty() ? b : a; });
-      // Envoy says 0 or 1 for an ordinary request, which leaves the cost to the routes.
-      const std::uint64_t hits =
-          descriptor.has_hits_addend() ? descriptor.hits_addend().value() : request.hits_addend();
-      if (hits > 1)
-        merged.cost =
-            std::max(merged.cost,
-                     static_cast<std::uint32_t>(std::min<std::uint64_t>(hits, max_permits + 1)));
-      ++groups.back().descriptors;
+  grpc::Status read(grpc::ByteBuffer& message, std::vector<Description>& requests) override {
+    if (grpc::Status status = parse_message(message, request_); !status.ok()) return status;
+    if (request_.descriptors_size() > max_descriptors)
+      return {StatusCode::INVALID_ARGUMENT, "more than 64 descriptors"};
+    for (const auto& descriptor : request_.descriptors()) {
+      const Description own = description_in(descriptor, request_.hits_addend());
+      if (requests.empty() || !merge(requests.back(), own)) requests.push_back(own);
+      ++descriptors_of_request_.at(requests.size() - 1);
     }
-    return groups;
+    // So that a call with no descriptor is told which keys it lacks.
+    if (requests.empty()) requests.emplace_back();
+    std::ranges::for_each(requests, drop_envoys_own_address);
+    return grpc::Status::OK;
   }
 
-  static Response::Limit::Unit unit_of(const Limit& limit) {
-    using Unit = Response::Limit;
-    if (limit.kind == Kind::quota)
-      return std::array{Unit::HOUR, Unit::DAY, Unit::MONTH}.at(
-          static_cast<std::size_t>(limit.period));
-    for (const auto& [window, unit] : {std::pair<Nanos, Unit::Unit>{1s, Unit::SECOND},
-                                       {1min, Unit::MINUTE},
-                                       {1h, Unit::HOUR},
-                                       {24h, Unit::DAY}}) {
-      if (limit.kind != Kind::leaky && limit.window == window) return unit;
-    }
-    return Unit::UNKNOWN;
-  }
-
-  static void fill(const Admission& admission, const Head& head, std::string_view body,
-                   int descriptors, Response& response) {
+  void add_decision(const Admission& admission, const Head& head, std::string_view body) override {
     const Decision& decision = admission.decision();
+    const int descriptors = descriptors_of_request_.at(decided_++);
+    overloaded_ |= decision.status == 503;
     Response::Status status;
     status.set_code(decision.status == 0 ? Response::OK : Response::OVER_LIMIT);
     if (const Demand* tightest = admission.tightest()) {
@@ -103,35 +100,90 @@ class EnvoyService final : public rls::RateLimitService::Service {
       status.mutable_duration_until_reset()->set_seconds(seconds_up(
           decision.status == 0 ? tightest->reading.reset : tightest->reading.retry_after));
     }
-    const bool first = response.statuses().empty();
-    for (int i = 0; i < descriptors; ++i) *response.add_statuses() = status;
+    const bool first = response_.statuses().empty();
+    for (int i = 0; i < descriptors; ++i) *response_.add_statuses() = status;
     // The client hears about the first request, or the first that was refused.
-    if (!first && (decision.status == 0 || response.overall_code() == Response::OVER_LIMIT)) return;
+    if (!first && (decision.status == 0 || response_.overall_code() == Response::OVER_LIMIT))
+      return;
 
     const auto add = [](auto& headers, std::string_view name, std::string_view value) {
       rls::Pair& header = *headers.Add();
       header.set_key(lowered(name));
       header.set_value(std::string(value));
     };
-    response.set_overall_code(status.code());
-    response.set_raw_body(std::string(body));
-    response.clear_response_headers_to_add();
+    response_.set_overall_code(status.code());
+    response_.set_raw_body(std::string(body));
+    response_.clear_response_headers_to_add();
     for (std::size_t i = 0; i < head.size(); ++i)
-      add(*response.mutable_response_headers_to_add(), head[i].name, head[i].value);
+      add(*response_.mutable_response_headers_to_add(), head[i].name, head[i].value);
+    // Envoy sends one status for every refusal, unless its configuration acts on this.
+    if (decision.status == 403 || decision.status == 400) {
+      (*response_.mutable_dynamic_metadata()->mutable_fields())["status"].set_string_value(
+          std::to_string(decision.status));
+    }
     if (decision.status != 0) return;
     for_each_identity_header(decision.principal,
                              [&](std::string_view name, std::string_view value) {
-                               add(*response.mutable_request_headers_to_add(), name, value);
+                               add(*response_.mutable_request_headers_to_add(), name, value);
                              });
   }
 
-  Desks& desks_;
+  grpc::Status write(grpc::ByteBuffer& message) override {
+    if (overloaded_) return {StatusCode::UNAVAILABLE, "the request cannot be counted now"};
+    return serialize_message(response_, message);
+  }
+
+  std::size_t bytes_held() const override {
+    return request_.SpaceUsedLong() + response_.SpaceUsedLong();
+  }
+
+ private:
+  rls::RateLimitRequest request_;
+  Response response_;
+  std::array<std::uint8_t, max_descriptors> descriptors_of_request_{};
+  std::size_t decided_ = 0;
+  bool overloaded_ = false;
+};
+
+class EnvoyService final : public HookService {
+ public:
+  grpc::Service& service() override { return service_; }
+
+  void expect_call(WireCall& call, grpc::ServerCompletionQueue& queue, void* tag) override {
+    service_.RequestShouldRateLimit(&call.context, &call.message, &call.writer, &queue, &queue,
+                                    tag);
+  }
+
+  std::unique_ptr<CallMessages> make_messages() const override {
+    return std::make_unique<EnvoyMessages>();
+  }
+
+  std::string_view source_name() const override { return descriptor_keys[source]; }
+
+  // The protocol has no word for a wait, so the answer itself comes late. Envoy's own gRPC client
+  // gives its timeout in a header, and other clients as the call's deadline.
+  std::optional<Nanos> longest_wait(const grpc::ServerContext& context) const override {
+    Nanos timeout = assumed_timeout;
+    const auto& headers = context.client_metadata();
+    if (const auto header = headers.find("x-envoy-expected-rq-timeout-ms");
+        header != headers.end()) {
+      if (const auto ms =
+              parse_number<std::uint32_t>({header->second.data(), header->second.size()}))
+        timeout = std::chrono::milliseconds(*ms);
+    } else if (context.deadline() != std::chrono::system_clock::time_point::max()) {
+      timeout = context.deadline() - std::chrono::system_clock::now();
+    }
+    return longest_wait_within(timeout);
+  }
+
+ private:
+  rls::RateLimitService::WithRawMethod_ShouldRateLimit<rls::RateLimitService::Service> service_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> make_envoy_service(Desks& desks) {
-  return std::make_unique<EnvoyService>(desks);
+std::unique_ptr<HookService> make_envoy_service() {
+  return std::make_unique<EnvoyService>();
 }
 
 }  // namespace edgelimit::hook

@@ -1,10 +1,7 @@
 #pragma once
 
 #include "admission/gate.h"
-
-namespace grpc {
-class Service;
-}  // namespace grpc
+#include "rpc/rpc_server.h"
 
 namespace edgelimit {
 
@@ -14,7 +11,7 @@ class RpcHooks {
   explicit RpcHooks(Core& core);
   ~RpcHooks();
 
-  std::vector<grpc::Service*> services();
+  AsyncServices services();
 
  private:
   struct State;

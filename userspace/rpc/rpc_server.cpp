@@ -1,6 +1,7 @@
 #include "rpc/rpc_server.h"
 
 #include <absl/synchronization/mutex.h>
+#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
@@ -9,22 +10,41 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/server_posix.h>
-#include <poll.h>
+#include <grpcpp/support/server_interceptor.h>
 #include <pwd.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <boost/url/pct_string_view.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/ticker.h"
 #include "net/socket.h"
 #include "net/tls.h"
+#include "rpc/rpc_acceptor.h"
 
 namespace edgelimit {
 namespace {
 
+namespace experimental = grpc::experimental;
+
 constexpr int max_threads = 256;
+// Beside asynchronous services, only reflection needs a thread for a call.
+constexpr int max_reflection_threads = 16;
+constexpr int max_streams_per_connection = 1024;
+constexpr int handshake_timeout_ms = 10'000;
+// Near this, gRPC shrinks its windows and then cancels calls.
+constexpr std::size_t max_async_bytes = 128 << 20;
+
+// What the daemon keeps from its HTTP connections. Credential checks may take half.
+std::size_t reserved_descriptors() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 8, 64, 4096);
+}
 
 std::string local_caller(int fd) {
   ucred peer{};
@@ -38,25 +58,91 @@ std::string local_caller(int fd) {
                      peer.pid);
 }
 
-// gRPC takes either wildcard for both.
-Endpoint as_bound(const Endpoint& endpoint) {
-  return endpoint.address == Address{} ? Endpoint::parse(fmt::format("0.0.0.0:{}", endpoint.port))
-                                       : endpoint;
+// gRPC names a peer "fd:7", "ipv4:192.0.2.7:5001" or "ipv6:%5B2001:db8::7%5D:5001".
+std::optional<Endpoint> tcp_peer(const grpc::ServerContextBase& context) {
+  const std::string peer = context.peer();
+  std::string_view rest = peer;
+  if (take_until(rest, ':') == "fd") return std::nullopt;
+  const std::size_t colon = rest.rfind(':');
+  const auto encoded = boost::urls::make_pct_string_view(rest.substr(0, colon));
+  std::string host = encoded ? encoded->decode() : "";
+  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+  return Endpoint{Address::parse(host.substr(0, host.find('%'))).value_or(Address{}),
+                  parse_number<std::uint16_t>(rest.substr(colon + 1)).value_or(0)};
+}
+
+// A call is the only sign that gRPC gives of a finished handshake.
+class HandshakeWatcher final : public experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit HandshakeWatcher(OpenConnections& connections) : connections_(connections) {}
+
+  experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* call) override {
+    return connections_.has_unproven() ? new (std::nothrow) Prover(connections_, *call) : nullptr;
+  }
+
+ private:
+  class Prover final : public experimental::Interceptor {
+   public:
+    Prover(OpenConnections& connections, experimental::ServerRpcInfo& call)
+        : connections_(connections), call_(call) {}
+
+    void Intercept(experimental::InterceptorBatchMethods* batch) override {
+      try {
+        if (batch->QueryInterceptionHookPoint(
+                experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+          if (const auto peer = tcp_peer(*call_.server_context())) connections_.prove(*peer);
+        }
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next call proves it
+      }
+      batch->Proceed();
+    }
+
+   private:
+    OpenConnections& connections_;
+    experimental::ServerRpcInfo& call_;
+  };
+
+  OpenConnections& connections_;
+};
+
+// gRPC logs every failed handshake, which would let anyone fill the log.
+void log_sparingly(gpr_log_func_args* entry) {
+  static std::atomic<Instant> next{};
+  const Instant now = std::chrono::steady_clock::now();
+  Instant due = next.load();
+  if (now >= due && next.compare_exchange_strong(due, now + 10s))
+    spdlog::warn("gRPC: {}", printable(entry->message));
+}
+
+// Before any ServerBuilder is made.
+void set_up_grpc() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // Debian's Abseil has this debugging aid on, and it puts a global lock inside each of gRPC's.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    gpr_set_log_function(log_sparingly);
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  });
+}
+
+// Either wildcard stands for both, as is usual for a gRPC server.
+std::set<Endpoint> with_both_wildcards(const std::vector<Endpoint>& endpoints) {
+  const Address any_ipv4 = Network::parse("0.0.0.0").address;
+  std::set<Endpoint> all(endpoints.begin(), endpoints.end());
+  for (const Endpoint& each : endpoints) {
+    if (!each.is_unix() && (each.address == Address{} || each.address == any_ipv4))
+      all.insert({{Address{}, each.port}, {any_ipv4, each.port}});
+  }
+  return all;
 }
 
 }  // namespace
 
-// gRPC names a peer "fd:7", "ipv4:192.0.2.7:5001" or "ipv6:%5B2001:db8::7%5D:5001".
 Caller Caller::of(const grpc::ServerContext& context) {
-  const std::string peer = context.peer();
-  std::string_view rest = peer;
-  if (take_until(rest, ':') == "fd") return {};
-  const auto encoded = boost::urls::make_pct_string_view(rest.substr(0, rest.rfind(':')));
-  std::string host = encoded ? encoded->decode() : "";
-  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
-  Caller caller{.address = Address::parse(host.substr(0, host.find('%'))).value_or(Address{})};
-  caller.has_certificate = context.auth_context() && context.auth_context()->IsPeerAuthenticated();
-  return caller;
+  const std::optional<Endpoint> peer = tcp_peer(context);
+  if (!peer) return {};
+  return {peer->address, context.auth_context() && context.auth_context()->IsPeerAuthenticated()};
 }
 
 std::string Caller::describe(const grpc::ServerContext& context) {
@@ -71,15 +157,8 @@ std::string Caller::describe(const grpc::ServerContext& context) {
 }
 
 RpcServer::RpcServer(const std::vector<Endpoint>& endpoints, const MutualTls& tls) {
-  for (const Endpoint& endpoint : endpoints) {
-    // gRPC binds TCP itself, and would report a failure far less clearly than this does.
-    std::vector<Fd> listeners = listen_on(endpoint, 1);
-    if (endpoint.is_unix()) {
-      local_.push_back(std::move(listeners.at(0)));
-    } else if (!listeners.empty() && std::ranges::count(tcp_, as_bound(endpoint)) == 0) {
-      tcp_.push_back(as_bound(endpoint));
-    }
-  }
+  for (const Endpoint& endpoint : with_both_wildcards(endpoints))
+    std::ranges::move(listen_on(endpoint, 1), std::back_inserter(listeners_));
   if (tls.cert.empty()) return;
   const TlsServer checked({{{tls.cert, tls.key}}, tls.client_ca, true});
   chain_ = read_file(tls.cert);
@@ -93,58 +172,91 @@ RpcServer::~RpcServer() {
 
 void RpcServer::start(const std::vector<grpc::Service*>& services, int threads,
                       int max_message_bytes) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    // Debian's Abseil has this debugging aid on, and it puts a global lock inside each of gRPC's.
-    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
-  grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = authorities_;
-  options.pem_key_cert_pairs.push_back({key_, chain_});
-  const auto credentials =
-      chain_.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(options);
-
+  set_up_grpc();
   grpc::ServerBuilder builder;
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(max_threads));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, threads);
-  for (const Endpoint& endpoint : tcp_) builder.AddListeningPort(endpoint.text(), credentials);
   for (grpc::Service* service : services) builder.RegisterService(service);
-  server_ = builder.BuildAndStart();
-  if (!server_)
-    throw Error("cannot serve gRPC on {}; use a port of 1024 or above",
-                tcp_.empty() ? "its socket" : tcp_[0].text());
-  if (!local_.empty())
-    acceptor_ = std::jthread([this](const std::stop_token& stop) { accept_local_callers(stop); });
+  build_and_accept(builder, std::max<std::size_t>(reserved_descriptors() / 16, 8),
+                   [](const Address&) { return true; }, {});
 }
 
-// Accepting them here is the only way to learn their credentials.
-void RpcServer::accept_local_callers(const std::stop_token& stop) {
-  name_this_thread("rpc-accept");
-  std::vector<pollfd> watched;
-  watched.reserve(local_.size());
-  for (const Fd& listener : local_) watched.push_back({listener.get(), POLLIN, 0});
-  const std::stop_callback wake(stop, [this] { ::shutdown(local_.front().get(), SHUT_RDWR); });
-  while (::poll(watched.data(), watched.size(), -1) != 0 && !stop.stop_requested()) {
-    for (const pollfd& each : watched) {
-      if (each.revents == 0) continue;
-      if (Accepted accepted = accept_from(each.fd); accepted.fd) {
-        grpc::AddInsecureChannelFromFd(server_.get(), accepted.fd.release());
-      } else {
-        std::this_thread::sleep_for(20ms);
-      }
-    }
+void RpcServer::start(const AsyncServices& async, int threads, int max_message_bytes) {
+  set_up_grpc();
+  grpc::ServerBuilder builder;
+  builder.SetMaxReceiveMessageSize(max_message_bytes);
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().SetMaxThreads(max_reflection_threads).Resize(max_async_bytes));
+  // gRPC would inflate a message whole, whatever its size turned out to be.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  for (grpc::Service* service : async.services) builder.RegisterService(service);
+  const int cpus = static_cast<int>(std::thread::hardware_concurrency());
+  for (int i = std::max(std::min(threads, cpus), 1); i > 0; --i)
+    queues_.push_back(builder.AddCompletionQueue());
+  build_and_accept(builder, reserved_descriptors() / 4, async.permits, async.refusal);
+  for (const auto& queue : queues_) {
+    threads_.emplace_back([serve = async.serve, &queue = *queue] {
+      name_this_thread("rpc-serve");
+      serve(queue);
+    });
   }
 }
 
+void RpcServer::build_and_accept(grpc::ServerBuilder& builder, std::size_t max_connections,
+                                 std::function<bool(const Address&)> permits,
+                                 std::string_view refusal) {
+  const bool tls = !chain_.empty();
+  connections_ = std::make_unique<OpenConnections>(max_connections);
+  auto credentials = grpc::InsecureServerCredentials();
+  if (tls) {
+    grpc::SslServerCredentialsOptions options(
+        GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    options.pem_root_certs = authorities_;
+    options.pem_key_cert_pairs.push_back({key_, chain_});
+    credentials = grpc::SslServerCredentials(options);
+    std::vector<std::unique_ptr<experimental::ServerInterceptorFactoryInterface>> watchers;
+    watchers.push_back(std::make_unique<HandshakeWatcher>(*connections_));
+    builder.experimental().SetInterceptorCreators(std::move(watchers));
+  }
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, max_streams_per_connection);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, handshake_timeout_ms);
+  const std::shared_ptr tcp = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  server_ = builder.BuildAndStart();
+  if (!server_) throw Error("cannot serve gRPC; check the certificate, the key and the CA file");
+
+  const auto hand_over = [tcp, server = server_.get()](int listener, Fd fd, bool is_unix) {
+    if (is_unix) {
+      // This way the call's peer names the descriptor, which knows the caller's credentials.
+      grpc::AddInsecureChannelFromFd(server, fd.release());
+      return;
+    }
+    experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.listener_fd = listener;
+    connection.fd = fd.release();
+    tcp->HandleNewConnection(&connection);
+  };
+  acceptor_ = std::make_unique<RpcAcceptor>(std::move(listeners_), *connections_,
+                                            RpcAcceptor::Options{.tls = tls,
+                                                                 .permits = std::move(permits),
+                                                                 .refusal = refusal,
+                                                                 .max_refused = max_connections / 8,
+                                                                 .hand_over = hand_over});
+}
+
 void RpcServer::stop() {
-  acceptor_ = {};
+  acceptor_.reset();
   if (server_) server_->Shutdown(std::chrono::system_clock::now() + 200ms);
+  threads_.clear();
   server_.reset();
+  for (const auto& queue : std::exchange(queues_, {})) {
+    queue->Shutdown();
+    void* tag = nullptr;
+    for (bool ok = false; queue->Next(&tag, &ok);) {
+    }
+  }
 }
 
 }  // namespace edgelimit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <thread>
 
@@ -8,11 +9,16 @@
 
 namespace grpc {
 class Server;
+class ServerBuilder;
+class ServerCompletionQueue;
 class ServerContext;
 class Service;
 }  // namespace grpc
 
 namespace edgelimit {
+
+class OpenConnections;
+class RpcAcceptor;
 
 // Who is at the other end of a call.
 struct Caller {
@@ -22,6 +28,17 @@ struct Caller {
   static Caller of(const grpc::ServerContext& context);
   // "root (uid 0, pid 41)", or "certificate ops from 192.0.2.7".
   static std::string describe(const grpc::ServerContext& context);
+};
+
+// Services whose calls are short and many, and are served from completion queues so that a call
+// that waits holds no thread.
+struct AsyncServices {
+  std::vector<grpc::Service*> services;
+  // Runs on each serving thread. It must return once the server has shut down and its calls ended.
+  std::function<void(grpc::ServerCompletionQueue&)> serve;
+  // Whether a TCP caller with no certificate is served. If not, its calls fail with `refusal`.
+  std::function<bool(const Address&)> permits;
+  std::string_view refusal;
 };
 
 // A gRPC server with health and reflection. It is set up in two steps, so that it can use
@@ -34,20 +51,26 @@ class RpcServer {
   RpcServer& operator=(const RpcServer&) = delete;
   ~RpcServer();
 
-  // The services must outlive the server. `threads` are kept ready; more are made as needed.
+  // The services must outlive the server. Each call has a thread: `threads` are kept ready, and
+  // more are made as needed.
   void start(const std::vector<grpc::Service*>& services, int threads, int max_message_bytes);
+  // Serves on `threads` threads, or on one for each CPU if that is fewer.
+  void start(const AsyncServices& async, int threads, int max_message_bytes);
   void stop();
 
  private:
-  void accept_local_callers(const std::stop_token& stop);
+  void build_and_accept(grpc::ServerBuilder& builder, std::size_t max_connections,
+                        std::function<bool(const Address&)> permits, std::string_view refusal);
 
-  std::vector<Endpoint> tcp_;
-  std::vector<Fd> local_;
+  std::vector<Fd> listeners_;
   std::string chain_;
   std::string key_;
   std::string authorities_;
+  std::unique_ptr<OpenConnections> connections_;
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
-  std::jthread acceptor_;
+  std::vector<std::jthread> threads_;
+  std::unique_ptr<RpcAcceptor> acceptor_;
 };
 
 }  // namespace edgelimit

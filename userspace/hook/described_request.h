@@ -1,0 +1,59 @@
+// From what a gRPC call says about a request to the `Request` that is decided.
+#pragma once
+
+#include "admission/admission.h"
+
+namespace edgelimit::hook {
+
+enum Part : std::uint8_t {
+  source,
+  forwarded_for,
+  path,
+  method,
+  host,
+  api_key,
+  authorization,
+  cookie,
+  principal,
+  tenant,
+  tier,
+  origin,
+  preflight_method,
+  part_count
+};
+constexpr std::array<std::string_view, part_count> descriptor_keys{"remote_address",
+                                                                   "forwarded_for",
+                                                                   "path",
+                                                                   "method",
+                                                                   "host",
+                                                                   "api_key",
+                                                                   "authorization",
+                                                                   "cookie",
+                                                                   "principal",
+                                                                   "tenant",
+                                                                   "tier",
+                                                                   "origin",
+                                                                   "access_control_request_method"};
+
+// What a call says about one request. The views point into the call's message.
+struct Description {
+  std::array<std::string_view, part_count> parts{};
+  std::uint32_t cost = 0;
+  bool only_check = false;  // it is decided, but neither charged nor recorded
+};
+
+// A `Request`, and the texts that it points to which are not in the description.
+class DescribedRequest {
+ public:
+  // Returns the names of what is missing or not valid. `source_name` is the caller's word for it.
+  std::string read(const Description& description, std::string_view source_name, Gate& gate);
+
+  Request request;
+
+ private:
+  Principal vouched_;
+  std::string id_;
+  std::string chain_;
+};
+
+}  // namespace edgelimit::hook
