@@ -14,6 +14,7 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
                 # Without this, remote_address is whatever the client put in X-Forwarded-For.
+                # Leave skip_xff_append off: edgelimit expects the entry that Envoy adds.
                 use_remote_address: true
                 # Removes these from every request before any filter runs; internal_only_headers would
                 # spare clients on private networks. Many frameworks read an underscore as a dash.
@@ -34,6 +35,20 @@ static_resources:
                         - remove: x-edgelimit_tier
                         - remove: x_edgelimit-tier
                         - remove: x_edgelimit_tier
+                # Envoy would send 429 for every refusal. A denied source gets 403, and a malformed
+                # request 400.
+                local_reply_config:
+                  mappers:
+                    - status_code: 403
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { string_match: { exact: "403" } } }
+                    - status_code: 400
+                      filter:
+                        metadata_filter:
+                          match_if_key_not_found: false
+                          matcher: { filter: envoy.filters.http.ratelimit, path: [{ key: status }], value: { string_match: { exact: "400" } } }
                 route_config:
                   virtual_hosts:
                     - name: api
@@ -41,6 +56,11 @@ static_resources:
                       routes:
                         - match: { prefix: / }
                           route: { cluster: api }
+                      # Without this, a route with rate_limits of its own would not use those below.
+                      typed_per_filter_config:
+                        envoy.filters.http.ratelimit:
+                          "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                          vh_rate_limits: INCLUDE
                       rate_limits:
                         - actions:
                             - remote_address: {}
@@ -55,14 +75,35 @@ static_resources:
                             - request_headers: { header_name: origin, descriptor_key: origin, skip_if_absent: true }
                             - request_headers: { header_name: access-control-request-method, descriptor_key: access_control_request_method, skip_if_absent: true }
                 http_filters:
+                  # request_headers sends only the first of a repeated header, so a credential in
+                  # the second would reach the application unseen. This joins them into one.
+                  - name: envoy.filters.http.lua
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          local separators = { ["x-api-key"] = ", ", authorization = ", ", cookie = "; " }
+                          function envoy_on_request(handle)
+                            local headers = handle:headers()
+                            for name, separator in pairs(separators) do
+                              local values = {}
+                              for i = 1, headers:getNumValues(name) do
+                                values[i] = headers:getAtIndex(name, i - 1)
+                              end
+                              if #values > 1 then
+                                headers:replace(name, table.concat(values, separator))
+                              end
+                            end
+                          end
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: edgelimit
                       failure_mode_deny: true
                       status_on_error: { code: ServiceUnavailable }
-                      # The default of 20 ms is too short for a check against identity.verify_url.
-                      timeout: 2.5s
+                      # How long a frozen daemon can stall a request. It must cover a check against
+                      # identity.verify_url, and a leaky rule's wait may take four fifths of it.
+                      timeout: 5s
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service: { envoy_grpc: { cluster_name: edgelimit } }
@@ -77,10 +118,13 @@ static_resources:
           - lb_endpoints:
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 5200 } } }
     - name: edgelimit
+      # Calls that wait count against these. At the default of 1,024 they would keep out all others.
+      circuit_breakers:
+        thresholds: [{ max_requests: 16384, max_pending_requests: 16384 }]
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          explicit_http_config: { http2_protocol_options: {} }
+          explicit_http_config: { http2_protocol_options: { max_concurrent_streams: 1024 } }
       load_assignment:
         cluster_name: edgelimit
         endpoints:
