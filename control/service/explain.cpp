@@ -79,6 +79,11 @@ void describe_rules(const Admission& admission, api::Explanation& reply) {
     rule.set_scope(demand.rule->fleet ? "fleet" : "node");
     if (demand.rule->fleet && !demand.settled) rule.set_scope("this node's share");
     rule.set_doors(needs_shim(*demand.rule) ? "shim only" : "shim, hooks");
+    if (demand.role == Role::attempt) rule.set_doors("shim; hooks only refuse");
+    if (demand.undecided) {
+      reply.add_notes(fmt::format("rule {} has no room until attempts in progress end",
+                                  quote(demand.rule->name)));
+    }
   }
   if (plan.exempt_by != ExemptBy::nothing) {
     constexpr std::array<std::string_view, exempt_by_names.size()> why{

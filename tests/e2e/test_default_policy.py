@@ -128,10 +128,17 @@ def test_every_spelling_of_a_bearer_key_is_one_principal(serve):
     assert [
         get(headers={"Authorization": each}).status for each in spellings
     ] == ADMITTED_THEN_REFUSED
-    both = get(key="k2", headers={"Authorization": "Bearer k1"})
-    assert both.upstream_header("X-Edgelimit-Principal") == ["k2"]
-    wrong = get(key="made-up", headers={"Authorization": "Bearer k2"})
-    assert wrong.upstream_header("X-Edgelimit-Principal") == []
+
+
+def test_junk_or_another_key_beside_a_spent_one_does_not_escape_its_limit(serve):
+    serve(tables=key_table("k1") + key_table("k2"))
+    bearer = {"Authorization": "Bearer k1"}
+    beside_junk = get(key="made-up", headers=bearer)
+    assert beside_junk.upstream_header("X-Edgelimit-Principal") == ["k1"]
+    assert statuses(3, key="k1") == [200, 200, 429]
+    assert [get(key=key, headers=bearer).status for key in ("made-up", "k2")] == [429, 429]
+    assert get(key="k1", headers={"X-API-Key": "k1"}).status == 429
+    assert get(key="k1", headers={"X-API-Key": "made-up"}).status == 429
 
 
 def test_clients_are_independent(serve):

@@ -9,6 +9,10 @@ namespace {
 
 constexpr Nanos hold_time = 1s;
 
+static_assert(CredentialReader::max_credentials == 8);
+constexpr std::string_view too_many_credentials =
+    "The request carries more than 8 different credentials.";
+
 void assign_lowered(std::string& out, std::string_view text) {
   out = text;
   std::ranges::transform(out, out.begin(), to_lower);
@@ -30,7 +34,9 @@ bool join(std::atomic<std::uint32_t>& count, std::uint32_t most) {
 const Demand* tightest_of(std::span<const Demand> demands) {
   const Demand* tightest = nullptr;
   for (const Demand& demand : demands) {
-    if (demand.rule->dry_run || !takes_cost(demand.rule->limit.kind)) continue;
+    if (demand.rule->dry_run || !takes_cost(demand.rule->limit.kind) ||
+        demand.role != Role::counted)
+      continue;
     const auto rank = [](const Demand& each) {
       return std::pair(each.reading.remaining / each.cost, -each.reading.reset);
     };
@@ -39,115 +45,147 @@ const Demand* tightest_of(std::span<const Demand> demands) {
   return tightest;
 }
 
+const Demand* too_costly_in(std::span<const Demand> demands) {
+  const auto found = std::ranges::find_if(demands, [](const Demand& demand) {
+    return demand.cost > demand.permits && demand.outcome() == Outcome::rejected;
+  });
+  return found != demands.end() ? &*found : nullptr;
+}
+
+// A hook never sees the response, so it cannot count requests in progress, bytes or failures.
+void adapt_to_hook(std::vector<Demand>& demands) {
+  std::erase_if(demands, [](const Demand& demand) { return !takes_cost(demand.rule->limit.kind); });
+  for (Demand& demand : demands) {
+    if (demand.role == Role::attempt) demand.role = Role::onlooker;
+  }
+}
+
 }  // namespace
 
 bool Admission::decide(const Request& request, Now now) {
+  if (stage_ == Stage::decided) return true;
+  if (stage_ == Stage::asking_fleet && !wakeup_.has_fired()) return false;
+  wakeup_.reset();
   now_ = now;
-  if (stage_ == Stage::fresh) first_asked_ = now.steady;
+  // A reload may have changed the rules that the request was waiting for.
+  if (stage_ == Stage::awaiting_attempts && snapshot_ != gate_.snapshot()) stage_ = Stage::planning;
+  if (stage_ == Stage::planning && !prepare(request)) return stage_ == Stage::decided;
   if (stage_ == Stage::asking_fleet) {
     claim_.resume(plan_.demands);
-  } else {
-    snapshot_ = gate_.snapshot();
-    const Address address = request.address.value_or(Address{});
-    facts_ = {.address = address,
-              .source = request.address ? Source::of(address, policy().prefixes()) : Source{},
-              .preflight = request.preflight};
-    if (request.address && policy().listed(address, now_.wall) == Listed::denied &&
-        !policy().config().limits.dry_run) {
-      return turn_away(request, 403, Count::denied);
-    }
-    readings_ = gate_.paths.of(request.path);
-    if (readings_.empty()) return turn_away(request, 400, Count::malformed);
-    if (!identify(request)) return false;
-    make_plan(request);
-    if (!ask_fleet(request)) return false;
+  } else if (!ask_fleet(request)) {
+    return false;
   }
-  stage_ = Stage::decided;
-  charge(request);
+  Verdict verdict = charge(request);
+  if (verdict.awaited != nullptr && request.via == Via::shim && !verdict.overloaded) {
+    if (await_attempts(*verdict.awaited)) return false;
+    verdict = {.cause = verdict.awaited, .overloaded = true};
+  }
+  make_decision(verdict);
   if (!request.is_real()) return true;
-  if (identity_.principal != nullptr && decision_.status == 0) gate_.release(check_.attempts, now_);
+  if (decision_.status == 0) identification_.refund_checks(now_);
   climb_ladder(request);
   record(request);
   return true;
 }
 
-bool Admission::turn_away(const Request& request, unsigned status, Count count) {
+// Works out the facts and the plan. False if the request is turned away, or has to wait for a
+// credential check.
+bool Admission::prepare(const Request& request) {
+  snapshot_ = gate_.snapshot();
+  plan_.demands.clear();
+  plan_.route = nullptr;
+  const Address address = request.address.value_or(Address{});
+  facts_ = {.address = address,
+            .source = request.address ? Source::of(address, policy().prefixes()) : Source{},
+            .preflight = request.preflight};
+  if (request.address && policy().listed(address, now_.wall) == Listed::denied &&
+      !policy().config().limits.dry_run) {
+    turn_away(request, 403, Count::denied);
+    return false;
+  }
+  // The thread's next request overwrites these, so they must not outlive this call.
+  const std::span<const std::string> readings = gate_.paths.of(request.path);
+  if (readings.empty()) {
+    turn_away(request, 400, Count::malformed);
+    return false;
+  }
+  const Identification::Result result = identification_.run(
+      {*snapshot_, request.credentials, request.vouched, facts_, readings, now_});
+  if (result == Identification::Result::too_many)
+    turn_away(request, 400, Count::malformed, too_many_credentials);
+  if (result != Identification::Result::done) return false;
+  make_plan(request, readings);
+  return true;
+}
+
+void Admission::turn_away(const Request& request, unsigned status, Count count,
+                          std::string_view detail) {
   stage_ = Stage::decided;
+  attempt_wait_.end();
   decision_ = {.status = status,
                .outcome = Outcome::rejected,
                .made_at = now_.steady,
-               .close = request.own_connection};
+               .close = request.own_connection,
+               .detail = detail};
   if (request.is_real()) gate_.meter.add(count);
-  return true;
 }
 
-bool Admission::identify(const Request& request) {
-  identity_ = snapshot_->identifier->identify(policy(), request.credentials, now_, *this);
-  stage_ = Stage::identifying;
-  if (identity_.pending) return false;
-  facts_.principal = identity_.principal != nullptr ? identity_.principal : request.vouched;
-  return true;
-}
-
-bool Admission::may_wait() const {
-  return now_.steady - first_asked_ < policy().config().identity.verify.timeout &&
-         !policy().is_exempt_path(readings_);
-}
-
-bool Admission::take_check() {
-  const std::uint32_t per_minute = policy().config().identity.verify.per_minute;
-  Rule checks("(checks)",
-              {.kind = Kind::leaky, .window = Nanos{1min} / per_minute, .delay = per_minute},
-              {KeyPart::source});
-  checks.ipv4_prefix = policy().unauthenticated_rule().ipv4_prefix;
-  checks.ipv6_prefix = policy().unauthenticated_rule().ipv6_prefix;
-  checks.failure_statuses = {401};
-  Demand demand{&checks, per_minute};
-  const Verdict verdict =
-      gate_.core.limiter.decide(facts_, {&demand, 1}, now_, Spend::permits, check_);
-  return verdict.outcome == Outcome::passed && !verdict.overloaded;
-}
-
-void Admission::make_plan(const Request& request) {
+void Admission::make_plan(const Request& request, std::span<const std::string> readings) {
   assign_lowered(method_, request.method);
   assign_lowered(host_, bare_host(request.host));
-  policy().plan({readings_, method_, host_, facts_.principal}, facts_, now_.wall, plan_);
+  const auto principals = identification_.principals();
+  facts_.principal = principals.empty() ? nullptr : principals.front();
+  const Subject subject{readings, method_, host_, facts_.principal};
+  if (principals.size() > 1) {
+    policy().plan_for_all(principals, subject, facts_, now_.wall, plan_);
+  } else {
+    policy().plan(subject, facts_, now_.wall, plan_);
+  }
   if (request.preflight && gate_.core.limiter.sources().is_known(facts_.source, now_.steady)) {
     policy().widen_for_known_source(plan_);
   }
-  if (request.via == Via::http_hook || request.via == Via::grpc_hook) {
-    std::erase_if(plan_.demands, [](const Demand& demand) { return needs_shim(*demand.rule); });
-  }
+  if (request.via == Via::http_hook || request.via == Via::grpc_hook) adapt_to_hook(plan_.demands);
   if (request.cost == 0) return;
   // One more than the limit is refused like any greater cost, and cannot overflow.
-  for (Demand& demand : plan_.demands) demand.cost = std::min(request.cost, demand.permits + 1);
+  for (Demand& demand : plan_.demands) {
+    if (demand.role == Role::counted) demand.cost = std::min(request.cost, demand.permits + 1);
+  }
 }
 
+// False if the answer has to be waited for.
 bool Admission::ask_fleet(const Request& request) {
   std::vector<Demand>& demands = plan_.demands;
   const auto is_shared = [](const Demand& demand) { return demand.rule->fleet; };
+  stopped_here_ = false;
   if (gate_.core.fleet == nullptr || std::ranges::none_of(demands, is_shared)) return true;
-  const bool peek = request.via == Via::explain;
-  if (!peek && !std::ranges::all_of(demands, is_shared)) {
-    // What this node would refuse anyway reserves nothing.
+  FleetClaim::Purpose purpose = FleetClaim::Purpose::reserve;
+  if (request.via == Via::explain) {
+    purpose = FleetClaim::Purpose::explain;
+  } else if (!std::ranges::all_of(demands, is_shared)) {
+    // What this node would not admit anyway reserves nothing.
     for (Demand& demand : demands) {
-      if (is_shared(demand)) demand.settled = Reading{.remaining = demand.permits};
+      if (is_shared(demand)) FleetClaim::assume_room(demand);
     }
-    if (gate_.core.limiter.decide(facts_, demands, now_, Spend::nothing, ticket_).outcome ==
-        Outcome::rejected)
-      return true;
+    const Verdict own = gate_.core.limiter.decide(facts_, demands, now_, Spend::nothing, ticket_);
+    stopped_here_ = own.outcome == Outcome::rejected || own.awaited != nullptr;
+    if (stopped_here_) purpose = FleetClaim::Purpose::find_refusals;
   }
   stage_ = Stage::asking_fleet;
-  return claim_.begin(*gate_.core.fleet, facts_, demands, now_.steady, peek, waker_);
+  return claim_.begin(*gate_.core.fleet, facts_, demands, now_.steady, purpose,
+                      attempt_wait_.is_overdue(now_.steady), [this] { return wakeup_.trigger(); });
 }
 
-void Admission::charge(const Request& request) {
+Verdict Admission::charge(const Request& request) {
   Core& core = gate_.core;
   const auto decide_as = [&](Spend spend) {
     return core.limiter.decide(facts_, plan_.demands, now_, spend, ticket_);
   };
   Verdict verdict;
-  if (request.via == Via::explain || claim_.is_unavailable()) {
+  if (stopped_here_) {
+    // A second look might find room, and admit a request that the fleet has not counted.
+    for (Demand& demand : plan_.demands) demand.reading = demand.settled.value_or(demand.reading);
+    verdict = verdict_of(plan_.demands);
+  } else if (request.via == Via::explain || claim_.is_unavailable()) {
     verdict = decide_as(Spend::nothing);
     verdict.overloaded = claim_.is_unavailable();
   } else {
@@ -157,23 +195,47 @@ void Admission::charge(const Request& request) {
         join(core.delayed, policy().config().limits.max_delayed)) {
       queue_ = &core.delayed;
       verdict = decide_as(Spend::permits);
-      if (verdict.outcome == Outcome::rejected || verdict.overloaded) end_wait();
+      if (verdict.outcome == Outcome::rejected || verdict.overloaded || verdict.awaited != nullptr)
+        end_wait();
     }
   }
   claim_.conclude(plan_.demands, now_.steady);
+  return verdict;
+}
 
+// False if the request cannot wait, or wait any longer.
+bool Admission::await_attempts(const Demand& demand) {
+  claim_.clear();
+  stage_ = Stage::awaiting_attempts;
+  return attempt_wait_.wait(demand.key, policy().config().limits.max_delayed, now_.steady,
+                            wakeup_.trigger());
+}
+
+void Admission::make_decision(const Verdict& verdict) {
+  stage_ = Stage::decided;
+  wakeup_.reset();
+  attempt_wait_.end();
   const bool refused = verdict.outcome == Outcome::rejected && !verdict.overloaded;
   tightest_ = refused ? verdict.cause : tightest_of(plan_.demands);
   const Demand* cause = verdict.cause != nullptr ? verdict.cause : tightest_;
   decision_ = {.outcome = plan_.exempt_by == ExemptBy::nothing ? verdict.outcome : Outcome::exempt,
                .rule = cause != nullptr ? cause->rule : nullptr,
-               .principal = facts_.principal,
+               .principal = identification_.named(),
                .made_at = now_.steady};
   if (verdict.overloaded) {
     decision_.status = 503;
   } else if (refused) {
     decision_.status = 429;
-    decision_.retry_at = now_.steady + verdict.wait;
+    // Of several principals, the log and the ladder get the one that is over its limit.
+    if (verdict.cause->principal != nullptr) facts_.principal = verdict.cause->principal;
+    if (const Demand* outgrown = too_costly_in(plan_.demands)) {
+      tightest_ = outgrown;
+      decision_.rule = outgrown->rule;
+      decision_.never_fits = true;
+      decision_.detail = "The request costs more than a limit allows, so retrying cannot help.";
+    } else {
+      decision_.retry_at = now_.steady + verdict.wait;
+    }
   } else if (verdict.wait > 0ns) {
     decision_.act_at = now_.steady + verdict.wait;
   }
@@ -209,7 +271,7 @@ void Admission::climb_ladder(const Request& request) {
 }
 
 void Admission::record(const Request& request) {
-  const Principal* principal = decision_.principal;
+  const Principal* principal = facts_.principal;
   const std::string_view rule =
       decision_.rule != nullptr ? std::string_view(decision_.rule->name) : "";
   const std::string_view who = principal != nullptr ? std::string_view(principal->id.text) : "";
@@ -250,11 +312,15 @@ void Admission::on_upstream_status(unsigned status, Now now) {
     const Rule& rule = *std::ranges::find(plan_.demands, hold.rule_id, [](const Demand& each) {
                           return each.rule->id;
                         })->rule;
-    if (std::ranges::count(rule.failure_statuses, status) != 0) continue;
-    gate_.core.limiter.give_back(hold, now);
-    claim_.refund(hold.rule_id, now.steady);
+    settle_attempt(hold, std::ranges::count(rule.failure_statuses, status) != 0, now);
   }
   ticket_.attempts.clear();
+}
+
+// The fleet hears first, because the limiter wakes a request that may ask the fleet again.
+void Admission::settle_attempt(const Ticket::Hold& attempt, bool failed, Now now) {
+  claim_.settle_attempt(attempt.rule_id, failed, now.steady);
+  gate_.core.limiter.settle(attempt, failed, now);
 }
 
 // About fifty pieces a second, which is smooth and still cheap.
@@ -274,25 +340,28 @@ Nanos Admission::pace(std::size_t bytes, Instant now) {
 }
 
 void Admission::let_go_of_policy() {
+  // An attempt whose outcome never became known stays charged.
+  for (const Ticket::Hold& attempt : ticket_.attempts) settle_attempt(attempt, true, now_);
   ticket_.attempts.clear();
   plan_.demands.clear();
   plan_.route = nullptr;
   plan_.exempt_by = ExemptBy::nothing;
   tightest_ = nullptr;
   decision_ = {};
-  identity_ = {};
+  identification_.clear();
   snapshot_.reset();
 }
 
 void Admission::finish(const Request& request, unsigned status, unsigned upstream_status,
                        Instant started) {
+  wakeup_.reset();
+  attempt_wait_.end();
   end_wait();
-  claim_.clear();
   let_go_of_policy();
+  claim_.clear();
   if (!ticket_.slots.empty()) gate_.release(ticket_.slots, now_);
   ticket_.paces.clear();
-  check_.attempts.clear();
-  stage_ = Stage::fresh;
+  stage_ = Stage::planning;
   if (!request.is_real() || gate_.policy().config().daemon.access_log.empty()) return;
   const Now now = Now::read();
   const Nanos duration = now.steady - started;

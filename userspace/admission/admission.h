@@ -2,7 +2,8 @@
 
 #include <semaphore>
 
-#include "admission/gate.h"
+#include "admission/attempt_wait.h"
+#include "admission/identification.h"
 #include "fleet/claim.h"
 
 namespace edgelimit {
@@ -27,7 +28,7 @@ struct Request {
   std::string_view origin{};
   bool preflight = false;
   Credentials credentials{};
-  // Verified by other means, and used if the credentials prove nothing.
+  // Verified by other means. It counts beside whatever the credentials prove.
   const Principal* vouched = nullptr;
   std::uint32_t cost = 0;       // if not 0, what it takes from every rule
   bool own_connection = false;  // no other client shares it, so it may be held up or closed
@@ -40,27 +41,37 @@ struct Decision {
   unsigned status = 0;
   Outcome outcome = Outcome::passed;
   const Rule* rule = nullptr;  // the one behind the outcome, or else the tightest
+  // Whom to name to the upstream. Null too if one kind of credential proves two principals.
   const Principal* principal = nullptr;
   Instant made_at{};
   Instant act_at{};    // when to forward or answer: later for a delay or a hold
   Instant retry_at{};  // of a refusal
   bool close = false;
+  bool never_fits = false;    // it costs more than a whole limit, so no wait would help
+  std::string_view detail{};  // for the client, in place of the usual message for the status
 };
 
 // Takes one request from its facts to a decision, and keeps what it has borrowed until `finish`.
 // It is the one decision function behind the shim, every hook and `explain`, and is reusable.
-class Admission final : private Inquiry {
+class Admission final {
  public:
-  // Returns a function, safe on any thread, that gets `decide` called again.
-  using Waker = std::function<std::function<void()>()>;
+  // Returns a function, safe on any thread, that gets `decide` called again. It is called at most
+  // once for each time that `decide` returns false.
+  using Waker = Wakeup::Waker;
 
-  Admission(Gate& gate, Waker waker) : gate_(gate), waker_(std::move(waker)) {}
+  Admission(Gate& gate, Waker waker) : gate_(gate), wakeup_(std::move(waker)) {}
   Admission(const Admission&) = delete;
   Admission& operator=(const Admission&) = delete;
   ~Admission() = default;
 
-  // False if it has to wait for a credential check or for the fleet.
+  // False if it has to wait for a credential check, the fleet or attempts in progress. A call that
+  // comes too early, or after the decision, does no harm.
   bool decide(const Request& request, Now now);
+  // After false: when to call `decide` again even if not woken. Only the shim's requests have one.
+  std::optional<Instant> next_look() const {
+    return stage_ == Stage::awaiting_attempts ? std::optional(attempt_wait_.next_look())
+                                              : std::nullopt;
+  }
 
   const Decision& decision() const { return decision_; }
   const Plan& plan() const { return plan_; }
@@ -83,40 +94,35 @@ class Admission final : private Inquiry {
   void finish(const Request& request, unsigned status, unsigned upstream_status, Instant started);
 
  private:
-  enum class Stage : std::uint8_t { fresh, identifying, asking_fleet, decided };
+  enum class Stage : std::uint8_t { planning, asking_fleet, awaiting_attempts, decided };
 
-  Source source() const override { return facts_.source; }
-  std::optional<Address> address() const override {
-    return facts_.source != Source{} ? std::optional(facts_.address) : std::nullopt;
-  }
-  void count_rejection(std::string_view reason) override { gate_.meter.count_rejection(reason); }
-  bool may_wait() const override;
-  bool take_check() override;
-  std::function<void()> waker() override { return waker_(); }
-
-  bool identify(const Request& request);
-  void make_plan(const Request& request);
+  bool prepare(const Request& request);
+  void make_plan(const Request& request, std::span<const std::string> readings);
   bool ask_fleet(const Request& request);
-  void charge(const Request& request);
+  Verdict charge(const Request& request);
+  bool await_attempts(const Demand& demand);
+  void make_decision(const Verdict& verdict);
   void climb_ladder(const Request& request);
   void record(const Request& request);
-  bool turn_away(const Request& request, unsigned status, Count count);
+  void turn_away(const Request& request, unsigned status, Count count,
+                 std::string_view detail = {});
+  void settle_attempt(const Ticket::Hold& attempt, bool failed, Now now);
 
   Gate& gate_;
-  Waker waker_;
-  Stage stage_ = Stage::fresh;
+  Wakeup wakeup_;
+  Stage stage_ = Stage::planning;
   std::shared_ptr<const Snapshot> snapshot_;
   Now now_;
-  Instant first_asked_;
-  std::span<const std::string> readings_;
   std::string method_;
   std::string host_;
-  Identity identity_;
+  Identification identification_{gate_, wakeup_};
   Facts facts_;
   Plan plan_;
   FleetClaim claim_;
   Ticket ticket_;
-  Ticket check_;
+  // This node's own rules refused it or made it wait, so nothing was reserved with the fleet.
+  bool stopped_here_ = false;
+  AttemptWait attempt_wait_{gate_.core};
   Decision decision_;
   const Demand* tightest_ = nullptr;
   std::atomic<std::uint32_t>* queue_ =

@@ -29,31 +29,56 @@ void AdmittingExchange::read_request(Via via, std::string_view method, bool trus
   } else {
     gate_.make_request_id(id_);
   }
-  // What Connection names stops here, so it must not decide who the upstream's client is.
-  const auto if_passed_on = [&](std::string_view name, std::string_view value) {
-    return value.empty() || head.lists(Header::connection, name) ? std::string_view{} : value;
-  };
-  const std::string_view api_key = if_passed_on("x-api-key", head.get(Header::api_key));
-  asked_ = {
-      .via = via,
-      .method = method,
-      .id = id_,
-      .origin = head.get(Header::origin),
-      .preflight =
-          method == "OPTIONS" && head.has(Header::origin) && head.has(Header::preflight_method),
-      .credentials = {api_key, if_passed_on("authorization", head.get(Header::authorization)),
-                      if_passed_on("cookie", head.joined(Header::cookie, "; ", cookies_)),
-                      head.is_repeated(api_key.empty() ? Header::authorization : Header::api_key)}};
+  asked_ = {.via = via,
+            .method = method,
+            .id = id_,
+            .origin = head.get(Header::origin),
+            .preflight = method == "OPTIONS" && head.has(Header::origin) &&
+                         head.has(Header::preflight_method),
+            .credentials = read_credentials(via)};
+}
+
+// Whatever the upstream will get to see.
+Credentials AdmittingExchange::read_credentials(Via via) {
+  const Head& head = request.head;
+  Credentials shown{head.joined(Header::api_key, "\n", api_keys_),
+                    head.joined(Header::authorization, "\n", authorizations_),
+                    head.joined(Header::cookie, "; ", cookies_)};
+  if (via == Via::shim) {
+    // The shim drops what Connection names. What a proxy that asks a hook drops is not known.
+    if (!head.has(Header::connection)) return shown;
+    if (!shown.api_key.empty() && head.lists(Header::connection, "x-api-key")) shown.api_key = {};
+    if (!shown.authorization.empty() && head.lists(Header::connection, "authorization"))
+      shown.authorization = {};
+    if (!shown.cookies.empty() && head.lists(Header::connection, "cookie")) shown.cookies = {};
+  } else if (head.has(Header::disguised)) {
+    // Such a proxy may also pass on X_API_Key, which CGI-style servers take for the real header.
+    std::string keys(shown.api_key);
+    for (std::size_t i = 0; i < head.size(); ++i) {
+      if (head[i].header != Header::disguised) continue;
+      std::string name(head[i].name);
+      std::ranges::replace(name, '_', '-');
+      if (classify(name) == Header::api_key) (keys += '\n') += head[i].value;
+    }
+    shown.api_key = api_keys_ = std::move(keys);
+  }
+  return shown;
 }
 
 bool AdmittingExchange::advance() {
   switch (stage_) {
     case Stage::idle:
-    case Stage::suspended:
       return false;
+    case Stage::suspended:
+      if (admission_.next_look().value_or(Instant::max()) > loop_.now()) return false;
+      [[fallthrough]];
     case Stage::deciding:
-      stage_ = admission_.decide(asked_, Now::read()) ? Stage::waiting : Stage::suspended;
-      if (stage_ == Stage::suspended) return true;
+      if (!admission_.decide(asked_, Now::read())) {
+        stage_ = Stage::suspended;
+        if (const auto next_look = admission_.next_look()) timer_.wake_at(*next_look);
+        return true;
+      }
+      stage_ = Stage::waiting;
       if (admission_.decision().act_at > loop_.now()) timer_.wake_at(admission_.decision().act_at);
       [[fallthrough]];
     case Stage::waiting:
@@ -98,11 +123,11 @@ void AdmittingExchange::finish() {
 }
 
 std::function<void()> AdmittingExchange::make_waker() {
-  presence_ = std::make_shared<AdmittingExchange*>(this);
+  if (!presence_) presence_ = std::make_shared<AdmittingExchange*>(this);
   return [&loop = loop_, presence = std::weak_ptr(presence_)] {
     loop.post([presence] {
       const auto exchange = presence.lock();
-      if (!exchange) return;
+      if (!exchange || (*exchange)->stage_ != Stage::suspended) return;
       (*exchange)->stage_ = Stage::deciding;
       (*exchange)->wake();
     });

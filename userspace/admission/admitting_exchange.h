@@ -39,10 +39,14 @@ class AdmittingExchange : public Exchange {
  private:
   enum class Stage : std::uint8_t { idle, deciding, suspended, waiting, acting };
 
+  Credentials read_credentials(Via via);
   std::function<void()> make_waker();
 
   Stage stage_ = Stage::idle;
   std::string id_;
+  // The values of headers that came more than once.
+  std::string api_keys_;
+  std::string authorizations_;
   std::string cookies_;
   // Other threads hold it weakly, so a wake-up for a request that has ended finds nothing.
   std::shared_ptr<AdmittingExchange*> presence_;

@@ -69,7 +69,9 @@ void add_ietf_headers(std::span<const Demand> demands, Nanos elapsed, Head& head
   std::size_t count = 0;
   for (const Demand& demand : demands) {
     const Limit limit = demand.limit();
-    if (demand.rule->dry_run || limit.kind == Kind::bandwidth || ++count > most) continue;
+    if (demand.rule->dry_run || limit.kind == Kind::bandwidth || demand.role != Role::counted ||
+        ++count > most)
+      continue;
     const std::string_view comma = policies.empty() ? "" : ", ";
     policies += fmt::format(R"({}"{}";q={})", comma, demand.rule->name, limit.permits);
     if (limit.kind == Kind::concurrency) {
@@ -93,18 +95,21 @@ void add_ietf_headers(std::span<const Demand> demands, Nanos elapsed, Head& head
 
 void add_limit_headers(const Admission& admission, Instant now, Head& head) {
   const Demand* tightest = admission.tightest();
-  if (tightest == nullptr) return;
+  // Clients pace themselves by these headers, and a limit on failures is none on requests.
+  if (tightest == nullptr || tightest->role != Role::counted) return;
   const Decision& decision = admission.decision();
   const Config::Responses& config = admission.policy().config().responses;
-  if (decision.principal == nullptr && !config.anonymous_headers) return;
+  if (admission.facts().principal == nullptr && !config.anonymous_headers) return;
   if (head.has(Header::rate_limit))
     head.remove_if([](const Head::Field& field) { return field.header == Header::rate_limit; });
   const Nanos elapsed = std::max(now - decision.made_at, 0ns);
   const Reading& reading = tightest->reading;
   head.add_number(Header::rate_limit, "X-RateLimit-Limit", tightest->limit().permits);
   head.add_number(Header::rate_limit, "X-RateLimit-Remaining", reading.remaining);
-  head.add_number(Header::rate_limit, "X-RateLimit-Reset",
-                  whole_seconds((reading.admits ? reading.reset : reading.retry_after) - elapsed));
+  head.add_number(
+      Header::rate_limit, "X-RateLimit-Reset",
+      whole_seconds((reading.admits || decision.never_fits ? reading.reset : reading.retry_after) -
+                    elapsed));
   if (config.ietf_headers) add_ietf_headers(admission.plan().demands, elapsed, head);
 }
 
@@ -115,7 +120,7 @@ std::string_view compose_answer(const Config::Responses& config, const Request& 
   head.add(Header::other, "Content-Type",
            problem ? "application/problem+json" : "application/json");
   head.add(Header::other, "Cache-Control", "no-store");
-  if (status == 429 || status == 503)
+  if ((status == 429 || status == 503) && retry_after != never_retry)
     head.add_number(Header::other, "Retry-After", whole_seconds(retry_after));
   if (!request.id.empty()) head.add(Header::request_id, "X-Request-ID", request.id);
   add_cors_headers(config, request.origin, head);
@@ -145,7 +150,8 @@ std::string_view compose_refusal(const Admission& admission, const Request& requ
   now = std::max(now, decision.made_at);
   if (decision.status == 429) add_limit_headers(admission, now, head);
   return compose_answer(admission.policy().config().responses, request, decision.status,
-                        std::max(decision.retry_at, now) - now, head);
+                        decision.never_fits ? never_retry : std::max(decision.retry_at, now) - now,
+                        head, decision.detail);
 }
 
 }  // namespace edgelimit

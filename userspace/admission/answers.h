@@ -6,6 +6,9 @@
 
 namespace edgelimit {
 
+// A `retry_after` for a refusal that no wait would end.
+constexpr Nanos never_retry = Nanos::max();
+
 // The rate limit headers, if this client is to have them. They replace the upstream's.
 void add_limit_headers(const Admission& admission, Instant now, Head& head);
 

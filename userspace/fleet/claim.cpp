@@ -12,7 +12,14 @@ struct FleetClaim::Part {
   SharedCounters::Wish wish;
   std::optional<Grant> grant;  // none while unanswered, or if Redis is out of reach
   bool owed = false;
+  Instant matters_until{};   // once it is charged
+  bool remembers = true;     // a refusal, in the ledger
+  bool may_be_open = false;  // a full counter may be full of attempts in progress
+  bool undecided = false;    // refused, and not yet known to be full of failures
 
+  // Redis cannot tell an attempt in progress from a failure, so failures are also added to a
+  // counter of their own. It is read only to choose between waiting and refusing.
+  SharedCounter failures() const { return {~counter.key, counter.owner, counter.limit}; }
   bool holds_permits() const { return grant && grant->permits != 0 && !wish.peek; }
 };
 
@@ -22,19 +29,14 @@ class FleetClaim::Question : public std::enable_shared_from_this<Question> {
   Question(Fleet::Member& member, std::vector<Part> parts, std::function<void()> wake)
       : member_(member), parts_(std::move(parts)), wake_(std::move(wake)), open_(parts_.size()) {}
 
-  // On the fleet's thread, like `answer` and `close`.
+  // On the fleet's thread, like everything but `collect`.
   void ask(Instant deadline) {
     alarm_ = std::make_unique<Alarm>(*this, deadline);
     for (std::size_t i = 0; i < parts_.size(); ++i) {
-      const Instant asked = member_.loop.now();
-      const auto on_answer = [self = shared_from_this(), i,
-                              asked](const std::optional<Grant>& grant) {
-        self->answer(i, grant, asked);
-      };
       if (member_.counters.is_reachable(parts_[i].counter)) {
-        member_.counters.take(parts_[i].counter, parts_[i].wish, on_answer);
+        ask_counter(i, parts_[i]);
       } else {
-        on_answer(std::nullopt);
+        answer(i, parts_[i], member_.loop.now());
       }
     }
   }
@@ -58,15 +60,57 @@ class FleetClaim::Question : public std::enable_shared_from_this<Question> {
     Timer timer;
   };
 
-  void answer(std::size_t index, const std::optional<Grant>& grant, Instant asked) {
-    std::unique_lock lock(mutex_);
-    Part part = parts_[index];
-    part.grant = grant;
-    const bool late = collected_;
-    if (!late) parts_[index] = part;
-    lock.unlock();
-    member_.ledger.record(part.counter, part.wish, grant, asked, member_.loop.now());
-    if (late && part.holds_permits()) member_.give_back(part.counter, part.wish.cost, grant->mark);
+  void ask_counter(std::size_t index, const Part& part) {
+    member_.counters.take(
+        part.counter, part.wish,
+        [self = shared_from_this(), index, part, asked = member_.loop.now()](
+            const std::optional<Grant>& grant) { self->on_counter(index, part, grant, asked); });
+  }
+
+  void on_counter(std::size_t index, Part part, const std::optional<Grant>& grant, Instant asked) {
+    if (grant) part.grant = grant;
+    const bool refused = grant && !grant->reading.admits;
+    if (grant) part.undecided = refused && part.may_be_open;
+    // A refusal must count even if the time runs out before the next answer.
+    if (refused) store(index, part);
+    if (refused && part.wish.peek && part.remembers) {
+      // Redis announces freed permits only after it has refused a real request, and only then is
+      // it safe to remember the refusal.
+      part.wish.peek = false;
+      ask_counter(index, part);
+    } else if (refused && part.undecided) {
+      ask_failures(index, part, asked);
+    } else {
+      part.remembers &= grant.has_value();
+      answer(index, part, asked);
+    }
+  }
+
+  void ask_failures(std::size_t index, Part part, Instant asked) {
+    member_.counters.take(
+        part.failures(), {.cost = part.wish.cost, .peek = true},
+        [self = shared_from_this(), index, part, asked](const std::optional<Grant>& grant) mutable {
+          // Failures that lapse much sooner than the refusal belong to an earlier window.
+          part.undecided = !grant || grant->reading.admits ||
+                           2 * grant->reading.retry_after < part.grant->reading.retry_after;
+          self->answer(index, part, asked);
+        });
+  }
+
+  // False if it comes too late.
+  bool store(std::size_t index, const Part& part) {
+    const std::scoped_lock lock(mutex_);
+    if (!collected_) parts_[index] = part;
+    return !collected_;
+  }
+
+  void answer(std::size_t index, Part part, Instant asked) {
+    const bool late = !store(index, part);
+    member_.ledger.record(part.counter, part.wish,
+                          part.remembers && !part.undecided ? part.grant : std::nullopt, asked,
+                          member_.loop.now());
+    if (late && part.holds_permits())
+      member_.give_back(part.counter, part.wish.cost, part.grant->mark);
     if (--open_ != 0) return;
     alarm_.reset();
     notify();
@@ -91,33 +135,44 @@ FleetClaim::~FleetClaim() {
   clear();
 }
 
+void FleetClaim::assume_room(Demand& demand) {
+  demand.settled = Reading{.remaining = demand.permits};
+  demand.undecided = false;
+}
+
 bool FleetClaim::begin(Fleet& fleet, const Facts& facts, std::span<Demand> demands, Instant now,
-                       bool peek, const std::function<std::function<void()>()>& waker) {
+                       Purpose purpose, bool overdue,
+                       const std::function<std::function<void()>()>& waker) {
   member_ = fleet.member_.get();
+  refused_ = purpose == Purpose::find_refusals;
   std::vector<Part> unanswered;
   for (std::size_t i = 0; i < demands.size(); ++i) {
-    const Demand& demand = demands[i];
+    Demand& demand = demands[i];
     if (!demand.rule->fleet) continue;
-    const CounterKey key(*demand.rule, facts, demand.route);
+    demand.sharers = 1;
+    const CounterKey key(*demand.rule, facts, demand.route, demand.principal);
     Part part{i,
               demand.rule->id,
               {key.hash(member_->key_secret), key.owner(), demand.limit()},
               {.cost = demand.cost,
                .sharers = member_->sharers.load(std::memory_order_relaxed),
-               .peek = peek},
+               .peek = purpose == Purpose::explain},
               {}};
+    part.remembers = purpose != Purpose::explain;
+    part.may_be_open = demand.role != Role::counted &&
+                       (!overdue || member_->limiter.open_attempts().any(demand.key));
     part.grant = member_->ledger.take(part.counter, part.wish, now);
+    refused_ |= part.grant && !part.grant->reading.admits && !demand.rule->dry_run;
     (part.grant ? parts_ : unanswered).push_back(part);
   }
-  const bool refused = std::ranges::any_of(parts_, [&](const Part& part) {
-    return !part.grant->reading.admits && !demands[part.demand].rule->dry_run;
-  });
-  if (unanswered.empty() || refused) {
-    // A client that is known to be exhausted costs Redis nothing.
-    for (const Part& part : unanswered) {
-      member_->ledger.record(part.counter, part.wish, std::nullopt, now, now);
-      demands[part.demand].settled = Reading{.remaining = part.counter.limit.permits};
-    }
+  for (Part& part : unanswered) {
+    if (!refused_ && demands[part.demand].role != Role::onlooker) continue;
+    // It will not be charged, so any lease that the ledger wanted is left to another request.
+    member_->ledger.record(part.counter, part.wish, std::nullopt, now, now);
+    part.wish = {.cost = part.wish.cost, .sharers = part.wish.sharers, .peek = true};
+  }
+  if (unanswered.empty() || (refused_ && !may_ask_though_refused(facts, now))) {
+    parts_.insert(parts_.end(), unanswered.begin(), unanswered.end());
     settle(demands);
     return true;
   }
@@ -128,6 +183,17 @@ bool FleetClaim::begin(Fleet& fleet, const Facts& facts, std::span<Demand> deman
   return false;
 }
 
+// A client that keeps being refused costs Redis one question a second, after its first few.
+bool FleetClaim::may_ask_though_refused(const Facts& facts, Instant now) {
+  static const Rule questions("(questions)",
+                              {.kind = Kind::leaky, .permits = 8, .window = 1s, .delay = 7},
+                              {KeyPart::principal});
+  Demand demand{&questions, questions.limit.permits};
+  Ticket unused;
+  member_->limiter.decide(facts, {&demand, 1}, {now, {}}, Spend::permits, unused);
+  return demand.charged;
+}
+
 void FleetClaim::resume(std::span<Demand> demands) {
   for (const Part& part : std::exchange(question_, nullptr)->collect()) parts_.push_back(part);
   settle(demands);
@@ -136,10 +202,17 @@ void FleetClaim::resume(std::span<Demand> demands) {
 void FleetClaim::settle(std::span<Demand> demands) {
   for (const Part& part : parts_) {
     Demand& demand = demands[part.demand];
-    demand.settled = part.grant ? std::optional(part.grant->reading) : std::nullopt;
-    if (part.grant) continue;
-    demand.sharers = part.wish.sharers;
-    unavailable_ |= demand.rule->fails_closed && !demand.rule->dry_run;
+    if (part.grant) {
+      demand.settled = part.grant->reading;
+      demand.undecided = part.undecided;
+      demand.settled->admits |= part.undecided;
+    } else if (refused_) {
+      assume_room(demand);
+    } else {
+      demand.settled.reset();
+      demand.sharers = part.wish.sharers;
+      unavailable_ |= demand.rule->fails_closed && !demand.rule->dry_run;
+    }
   }
 }
 
@@ -149,23 +222,33 @@ void FleetClaim::conclude(std::span<const Demand> demands, Instant now) {
   for (Part& part : parts_) {
     if (!demands[part.demand].charged) {
       hand_back(part);
-    } else if (!part.grant) {
-      alone = part.owed = true;
-      const Limit& limit = part.counter.limit;
-      const Nanos lasts = limit.kind == Kind::leaky ? limit.window * limit.permits
-                                                    : demands[part.demand].reading.reset;
-      member_->ledger.owe(part.counter, part.wish.cost, now + lasts, now);
+      continue;
     }
+    const Limit& limit = part.counter.limit;
+    part.matters_until = now + (limit.kind == Kind::leaky ? limit.window * limit.permits
+                                                          : demands[part.demand].reading.reset);
+    if (part.grant) continue;
+    alone = part.owed = true;
+    member_->ledger.owe(part.counter, part.wish.cost, part.matters_until, now);
   }
   if (alone) member_->admitted_alone.fetch_add(1, std::memory_order_relaxed);
 }
 
-void FleetClaim::refund(std::uint64_t rule_id, Instant now) {
+void FleetClaim::settle_attempt(std::uint64_t rule_id, bool failed, Instant now) {
   for (Part& part : parts_) {
     if (part.rule_id != rule_id) continue;
-    hand_back(part);
-    if (std::exchange(part.owed, false))
-      member_->ledger.owe(part.counter, -std::int64_t{part.wish.cost}, now, now);
+    const std::uint32_t cost = part.wish.cost;
+    if (!failed) {
+      hand_back(part);
+      if (part.owed) member_->ledger.owe(part.counter, -std::int64_t{cost}, now, now);
+    } else if (part.owed) {
+      member_->ledger.owe(part.failures(), cost, part.matters_until, now);
+    } else if (part.holds_permits() && !member_->stopped) {
+      const Ledger::Settlement failure{part.failures(), cost, 0, part.matters_until};
+      member_->loop.post([member = member_, failure] { member->settle(failure); });
+    }
+    part.grant.reset();
+    part.owed = false;
   }
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+
+#include "identity/credentials.h"
 #include "identity/inquiry.h"
 #include "policy/policy.h"
 
@@ -9,36 +12,30 @@ class AppVerifier;
 class Fetcher;
 class JwtVerifier;
 
-// What a request shows to prove who sent it.
-struct Credentials {
-  std::string_view api_key;
-  std::string_view authorization;
-  std::string_view cookies;
-  // The deciding header came twice, so the upstream might believe the other one.
-  bool ambiguous = false;
-};
-
-// From credentials to a principal, by whichever means the configuration offers.
+// From a credential to a principal, by whichever means the configuration offers.
 class Identifier {
  public:
   // Keeps the caches of `earlier` where its configuration is the same. Throws on unusable files.
   Identifier(const Config::Identity& config, Fetcher& fetcher, const Identifier* earlier);
 
-  Identity identify(const Policy& policy, const Credentials& credentials, Now now,
+  Identity identify(const Policy& policy, const Credential& credential, Now now,
                     Inquiry& inquiry) const;
+  // Whether a cookie of this one's name has ever proved a principal without any other.
+  bool has_verified_alone(const Credential& cookie) const {
+    return (whole_cookies_.load(std::memory_order_relaxed) & cookie.cookie_bit) != 0;
+  }
 
   void maintain(Instant now) const;
   std::vector<std::string> problems() const;
 
  private:
-  Identity ask_application(std::string_view name, std::string_view value, Now now,
-                           Inquiry& inquiry) const;
-  Identity identify_by_cookie(std::string_view cookies, Now now, Inquiry& inquiry) const;
+  Identity ask_application(const Credential& credential, Now now, Inquiry& inquiry) const;
 
   Config::Identity config_;
   std::string authorities_;
   std::shared_ptr<JwtVerifier> jwt_;
   std::shared_ptr<AppVerifier> app_;
+  mutable std::atomic<std::uint64_t> whole_cookies_{0};
 };
 
 }  // namespace edgelimit

@@ -18,7 +18,8 @@ class Inquiry {
   virtual void count_rejection(std::string_view reason) = 0;
   // False once it has waited long enough, and where nothing depends on the answer.
   virtual bool may_wait() const = 0;
-  // Takes one check from its source's budget. It goes back if a principal is admitted.
+  // Takes one check from its source's budget. It goes back if the credential proves a
+  // principal and the request is admitted.
   virtual bool take_check() = 0;
   // Returns a function, safe on any thread, that makes the request ask again.
   virtual std::function<void()> waker() = 0;

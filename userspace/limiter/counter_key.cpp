@@ -4,9 +4,10 @@
 
 namespace edgelimit {
 
-CounterKey::CounterKey(const Rule& rule, const Facts& facts, const Name* route)
+CounterKey::CounterKey(const Rule& rule, const Facts& facts, const Name* route,
+                       const Principal* principal)
     : rule_(rule), facts_(facts), source_(rule.key.has(KeyPart::source)) {
-  const Principal* principal = facts.principal;
+  if (principal == nullptr) principal = facts.principal;
   if (rule.key.has(KeyPart::principal)) {
     if (principal != nullptr) principal_ = &principal->id;
     source_ |= principal_ == nullptr;

@@ -8,8 +8,9 @@ namespace edgelimit {
 
 class CounterKey {
  public:
-  // `route` is null for a request that matched none.
-  CounterKey(const Rule& rule, const Facts& facts, const Name* route);
+  // `route` is null for a request that matched none. `principal` replaces the one in `facts`.
+  CounterKey(const Rule& rule, const Facts& facts, const Name* route,
+             const Principal* principal = nullptr);
 
   // Never 0, which marks a free slot.
   std::uint64_t hash(std::uint64_t secret) const;

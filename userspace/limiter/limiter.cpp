@@ -54,11 +54,15 @@ int severity(Outcome outcome) {
   return ranks.at(static_cast<std::size_t>(outcome));
 }
 
-// The gravest outcome, and among equals the longest wait.
-Verdict combine(std::span<const Demand> demands) {
+}  // namespace
+
+Verdict verdict_of(std::span<const Demand> demands) {
   Verdict verdict;
+  const Demand* awaited = nullptr;
   Nanos enforced_delay{};
   for (const Demand& demand : demands) {
+    if (demand.undecided && demand.role == Role::attempt && !demand.rule->dry_run)
+      awaited = &demand;
     const Outcome outcome = demand.outcome();
     if (outcome == Outcome::passed) continue;
     const Nanos wait = demand.reading.admits ? demand.reading.delay : demand.reading.retry_after;
@@ -67,11 +71,11 @@ Verdict combine(std::span<const Demand> demands) {
       verdict = {outcome, wait, &demand};
     }
   }
-  if (verdict.outcome != Outcome::rejected) verdict.wait = enforced_delay;
+  if (verdict.outcome == Outcome::rejected) return verdict;
+  verdict.wait = enforced_delay;
+  verdict.awaited = awaited;
   return verdict;
 }
-
-}  // namespace
 
 Outcome Demand::outcome() const {
   if (!reading.admits) return rule->dry_run ? Outcome::rejected_dry_run : Outcome::rejected;
@@ -97,25 +101,37 @@ Verdict Limiter::decide(const Facts& facts, std::span<Demand> demands, Now now, 
 
   bool countable = true;
   for (Demand& demand : demands) {
-    countable &= read(facts, demand, now) || demand.rule->dry_run || demand.settled;
+    countable &= read(facts, demand, now) || demand.rule->dry_run || demand.settled ||
+                 demand.role == Role::onlooker;
     if (demand.settled) demand.reading = *demand.settled;
+    if (demand.role != Role::counted) allow_for_open_attempts(demand);
   }
-  Verdict verdict = combine(demands);
-  if (verdict.outcome == Outcome::rejected || spend == Spend::nothing) return verdict;
+  Verdict verdict = verdict_of(demands);
+  if (verdict.outcome == Outcome::rejected || verdict.awaited != nullptr || spend == Spend::nothing)
+    return verdict;
   verdict.overloaded = !countable || (verdict.wait > 0ns && spend != Spend::permits);
   if (verdict.overloaded) return verdict;
 
   // Dry-run rules count as if they were enforced, so their own refusal spends nothing of theirs.
   const bool charge_dry_runs = verdict.outcome != Outcome::rejected_dry_run;
   for (Demand& demand : demands) {
-    if (charge_dry_runs || !demand.rule->dry_run) charge(facts, demand, now, ticket);
+    if (demand.role != Role::onlooker && (charge_dry_runs || !demand.rule->dry_run))
+      charge(facts, demand, now, ticket);
   }
   return verdict;
 }
 
+// Attempts are opened under the counter's lock, which is held here, and closed only after their
+// refund. So a counter that is full and has none open is full of failures.
+void Limiter::allow_for_open_attempts(Demand& demand) {
+  if (!demand.settled) demand.undecided = !demand.reading.admits && open_attempts_.any(demand.key);
+  demand.reading.admits |= demand.undecided;
+  if (demand.undecided || demand.role == Role::onlooker) demand.reading.delay = {};
+}
+
 std::mutex& Limiter::prepare(const Facts& facts, Demand& demand) const {
   if (demand.rule->home == Home::sources) return tables_.sources.mutex_of(facts.source);
-  demand.key = CounterKey(*demand.rule, facts, demand.route).hash(secret_);
+  demand.key = CounterKey(*demand.rule, facts, demand.route, demand.principal).hash(secret_);
   return table_for(*demand.rule).mutex_of(demand.key);
 }
 
@@ -161,12 +177,13 @@ void Limiter::charge(const Facts& facts, Demand& demand, Now now, Ticket& ticket
   } else if (place.fit != Fit::found) {
     thread_local std::string text;
     text.clear();
-    const CounterKey key(rule, facts, demand.route);
+    const CounterKey key(rule, facts, demand.route, demand.principal);
     key.append_text(text);
     Label& label = table.label_of(place);
     label.owner = key.owner();
     label.rule = static_cast<std::uint32_t>(rule.id);
-    label.tier = facts.principal != nullptr ? tier_tag(facts.principal->tier) : 0;
+    const Principal* principal = demand.principal != nullptr ? demand.principal : facts.principal;
+    label.tier = principal != nullptr ? tier_tag(principal->tier) : 0;
     label.assign(text);
   }
   dedicate(table, cell, rule.limit.kind, rule.id);
@@ -182,6 +199,7 @@ void Limiter::charge(const Facts& facts, Demand& demand, Now now, Ticket& ticket
   if (holds != nullptr) {
     holds->push_back({limit, &table, demand.key, place, demand.cost, cell.expires, rule.id});
   }
+  if (demand.role == Role::attempt) open_attempts_.open(demand.key);
 }
 
 void Limiter::give_back(const Ticket::Hold& hold, Now now) {
@@ -194,6 +212,11 @@ void Limiter::give_back(const Ticket::Hold& hold, Now now) {
   Counter counter(place.record(), hold.table->rings(), hold.limit, tick_for(*hold.table, now));
   counter.refund(hold.cost, hold.mark);
   counter.weigh_in(counter.read(hold.cost).remaining, hold.cost);
+}
+
+void Limiter::settle(const Ticket::Hold& attempt, bool failed, Now now) {
+  if (!failed) give_back(attempt, now);
+  open_attempts_.close(attempt.key);
 }
 
 Nanos Limiter::pace(const Ticket::Hold& hold, std::size_t bytes, Instant now) {

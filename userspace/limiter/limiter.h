@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "limiter/counter_table.h"
+#include "limiter/open_attempts.h"
 #include "limiter/source_table.h"
 
 namespace edgelimit {
@@ -24,12 +25,23 @@ constexpr std::string_view name_of(Outcome outcome) {
   return outcome_names.at(static_cast<std::size_t>(outcome));
 }
 
+// How a request stands towards a rule.
+enum class Role : std::uint8_t {
+  counted,
+  attempt,   // the rule counts only failures: it is charged now, and `settle` may undo that
+  onlooker,  // the same, but its outcome will never be known, so it is only refused by a spent
+             // counter
+};
+
 // What one request asks of one rule.
 struct Demand {
   const Rule* rule = nullptr;
   std::uint32_t permits = 0;  // the rule's limit, or this client's override of it
   std::uint32_t cost = 1;
   const Name* route = nullptr;
+  // Whose counter it is, if a request has several principals. Otherwise the facts say.
+  const Principal* principal = nullptr;
+  Role role = Role::counted;
 
   // For a fleet rule: what the fleet has answered, in which case the local counter only keeps a
   // tally; or else among how many nodes the limit is split while the fleet is out of reach.
@@ -39,6 +51,9 @@ struct Demand {
   // Filled in by the limiter. After a charge, `reading.remaining` is what is left.
   Reading reading{};
   bool charged = false;
+  // The counter has no room, but attempts in progress may give some back. The reading admits.
+  // For a `settled` demand, the fleet fills this in.
+  bool undecided = false;
   std::uint64_t key = 0;
   CounterTable::Place place{};
 
@@ -52,7 +67,12 @@ struct Verdict {
   Nanos wait{};  // until a refused request would be admitted, or a delayed one may go on
   const Demand* cause = nullptr;  // the rule behind any outcome but `passed`
   bool overloaded = false;  // it could be neither counted nor kept waiting; nothing is charged
+  // Nothing refuses it, but it must wait for the attempts of this counter; nothing is charged.
+  const Demand* awaited = nullptr;
 };
+
+// What the readings of `demands` add up to: the gravest outcome, and among equals the longest wait.
+Verdict verdict_of(std::span<const Demand> demands);
 
 // What an admitted request still owes the limiter. It outlives the policy that issued it.
 struct Ticket {
@@ -101,6 +121,8 @@ class Limiter {
                  Ticket& ticket);
 
   void give_back(const Ticket::Hold& hold, Now now);
+  // Ends an attempt. It stays charged only if it `failed`.
+  void settle(const Ticket::Hold& attempt, bool failed, Now now);
   // Books `bytes` with a bandwidth rule, and returns how long they must wait.
   Nanos pace(const Ticket::Hold& hold, std::size_t bytes, Instant now);
   // Counts a refusal of a principal, and returns how many it has had in this minute.
@@ -114,16 +136,19 @@ class Limiter {
 
   const Tables& tables() const { return tables_; }
   SourceTable& sources() const { return tables_.sources; }
+  OpenAttempts& open_attempts() { return open_attempts_; }
   Tick tick_for(const CounterTable& table, Now now) const;
 
  private:
   CounterTable& table_for(const Rule& rule) const;
   std::mutex& prepare(const Facts& facts, Demand& demand) const;
   bool read(const Facts& facts, Demand& demand, Now now);
+  void allow_for_open_attempts(Demand& demand);
   void charge(const Facts& facts, Demand& demand, Now now, Ticket& ticket);
 
   Tables tables_;
   std::uint64_t secret_;
+  OpenAttempts open_attempts_;
 };
 
 }  // namespace edgelimit

@@ -84,7 +84,7 @@ constexpr bool takes_cost(Kind kind) {
   return kind != Kind::concurrency && kind != Kind::bandwidth;
 }
 
-// Whether enforcing the rule means seeing the response, which a hook does not.
+// Whether counting for the rule means seeing the response, which a hook does not.
 inline bool needs_shim(const Rule& rule) {
   return !takes_cost(rule.limit.kind) || !rule.failure_statuses.empty();
 }

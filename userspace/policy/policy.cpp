@@ -1,5 +1,6 @@
 #include "policy/policy.h"
 
+#include "limiter/counter_key.h"
 #include "policy/settings.h"
 
 namespace edgelimit {
@@ -143,8 +144,19 @@ bool Policy::is_exempt_path(std::span<const std::string> readings) const {
   return found.exempt_path;
 }
 
+// Servers give a host that they do not know to their default site, which is the first that
+// limits.hosts names. Naming such a host must not be a way round that site's rules.
+std::string_view Policy::host_to_match(std::string_view host) const {
+  const std::vector<std::string>& sites = config_.limits.hosts;
+  if (sites.empty()) return host;
+  // No pattern covers the empty host, so it has the name that all undeclared ones share.
+  return &index_.declared_host(host) == &index_.declared_host({}) ? sites.front() : host;
+}
+
 void Policy::plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan) const {
-  index_.find(subject, plan.found);
+  Subject matched = subject;
+  matched.host = host_to_match(subject.host);
+  index_.find(matched, plan.found);
   plan.demands.clear();
   plan.route = nullptr;
   for (const std::size_t index : plan.found.routes) {
@@ -167,8 +179,38 @@ void Policy::plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan
           {facts.preflight ? &preflight_ : &unauthenticated_, unauthenticated_.limit.permits});
     }
   }
+  // Undeclared hosts share a counter, which must not be a second one for the default site.
+  const bool for_one_site = std::ranges::any_of(plan.found.rules, [&](std::size_t index) {
+    const RuleSpec& spec = config_.rules[index];
+    return spec.rule.key.has(KeyPart::host) && !spec.match.hosts.empty();
+  });
   for (const std::size_t index : plan.found.rules)
-    add_demands(config_.rules[index], subject, facts, plan);
+    add_demands(config_.rules[index], for_one_site ? matched : subject, facts, plan);
+}
+
+void Policy::plan_for_all(std::span<const Principal* const> principals, Subject subject,
+                          Facts& facts, WallTime now, Plan& plan) const {
+  std::vector<Demand> demands;
+  std::unordered_map<std::uint64_t, std::size_t> by_counter;
+  bool all_exempt = true;
+  for (const Principal* principal : principals) {
+    subject.principal = principal;
+    this->plan(subject, facts, now, plan);
+    all_exempt &= plan.exempt_by != ExemptBy::nothing;
+    for (Demand& demand : plan.demands) {
+      demand.principal = principal;
+      const std::uint64_t counter =
+          CounterKey(*demand.rule, facts, demand.route, principal).hash(demand.rule->id);
+      const auto [entry, is_new] = by_counter.try_emplace(counter, demands.size());
+      if (is_new) demands.push_back(demand);
+      Demand& kept = demands[entry->second];
+      kept.permits = std::min(kept.permits, demand.permits);
+    }
+  }
+  plan.demands = std::move(demands);
+  if (all_exempt) return;
+  plan.exempt_by = ExemptBy::nothing;
+  plan.exemption = nullptr;
 }
 
 void Policy::add_demands(const RuleSpec& spec, const Subject& subject, Facts& facts,
@@ -180,7 +222,8 @@ void Policy::add_demands(const RuleSpec& spec, const Subject& subject, Facts& fa
     // An odd spelling can bring in a route that costs more than this rule allows.
     const std::uint32_t cost = route != nullptr && takes_cost(rule.limit.kind) ? route->cost : 1;
     plan.demands.push_back({&rule, rule.limit.permits, std::min(cost, rule.limit.permits),
-                            route != nullptr ? &route->name : nullptr});
+                            route != nullptr ? &route->name : nullptr, nullptr,
+                            rule.failure_statuses.empty() ? Role::counted : Role::attempt});
   };
   if (rule.key.has(KeyPart::route) && plan.route != nullptr) {
     for (const std::size_t index : plan.found.routes) add(&config_.routes[index]);

@@ -79,6 +79,10 @@ class Policy {
 
   // Fills in `plan`, and the parts of `facts` that only the policy can bound.
   void plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan) const;
+  // The same for a request that has proved several principals, in place of the subject's. It gets
+  // the demands of each, and one for a counter that they share.
+  void plan_for_all(std::span<const Principal* const> principals, Subject subject, Facts& facts,
+                    WallTime now, Plan& plan) const;
   // A known source's preflights may be as many as the requests that they precede.
   void widen_for_known_source(Plan& plan) const;
 
@@ -97,6 +101,7 @@ class Policy {
 
   void index_lists(const Adjustments& adjustments, WallTime now);
   void index_exemptions();
+  std::string_view host_to_match(std::string_view host) const;
   void find_exemption(const Subject& subject, const Facts& facts, WallTime now, Plan& plan) const;
   void add_demands(const RuleSpec& spec, const Subject& subject, Facts& facts, Plan& plan) const;
 

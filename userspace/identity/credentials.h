@@ -1,0 +1,69 @@
+// From the header values of a request to every credential that an application might find in them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace edgelimit {
+
+// What a request shows to prove who sent it. The values of a header that came more than once are
+// joined with line feeds, or as a proxy joined them.
+struct Credentials {
+  std::string_view api_key;
+  std::string_view authorization;
+  std::string_view cookies;
+};
+
+// In the order in which they name the principal.
+enum class Carrier : std::uint8_t { api_key, authorization, cookie };
+
+struct Credential {
+  Carrier carrier = Carrier::api_key;
+  // What may be an API key of ours or a JWT, if anything.
+  std::string_view token{};
+  // What to ask the application about, if anything: a header line is `prefix` and then `value`.
+  std::string_view prefix{};
+  std::string_view value{};
+  // If `value` is a single cookie: a bit for its name, and whether other named cookies came with
+  // it.
+  std::uint64_t cookie_bit = 0;
+  bool is_part = false;
+};
+
+class CredentialReader {
+ public:
+  static constexpr std::size_t max_credentials = 8;
+
+  // False if there are more than `max_credentials` different ones. Only the cookies that
+  // `cookie_names` lists are credentials, so the others cannot make a session look new.
+  bool read(const Credentials& shown, std::span<const std::string> cookie_names);
+  // By carrier, with the parts of a set of cookies last. Valid until the next `read`, and for as
+  // long as what was read.
+  std::span<const Credential> credentials() const { return credentials_; }
+
+ private:
+  struct Cookie {
+    std::size_t name;  // its place in `cookie_names`
+    std::string_view text;
+
+    bool operator==(const Cookie&) const = default;
+  };
+
+  void add(const Credential& credential);
+  void read_api_keys(std::string_view line);
+  void read_authorizations(std::string_view line);
+  void add_authorization(std::string_view value);
+  void read_cookies(std::string_view header, std::span<const std::string> names);
+  void add_cookie(std::string_view text, std::span<const std::string> names);
+  void combine_cookies();
+
+  std::vector<Credential> credentials_;
+  bool too_many_ = false;
+  std::vector<Cookie> cookies_;
+  std::size_t repeated_cookies_ = 0;
+  std::vector<std::string> cookie_sets_;
+};
+
+}  // namespace edgelimit
