@@ -40,9 +40,9 @@ void strip_parameters(std::string_view path, std::string& out) {
 }
 
 void merge_slashes(std::string_view path, std::string& out) {
-  for (const char c : path) {
-    if (c != '/' || !out.ends_with('/')) out += c;
-  }
+  out = path;
+  out.erase(std::ranges::unique(out, [](char a, char b) { return a == '/' && b == '/'; }).begin(),
+            out.end());
 }
 
 template <bool EncodedToo>
@@ -60,24 +60,27 @@ void resolve_dots(std::string_view path, std::string& out) {
 
 template <bool SeparatorsToo>
 void decode(std::string_view path, std::string& out) {
+  out.resize(path.size());
+  char* next = out.data();
   for (std::size_t at = 0; at < path.size(); ++at) {
     const bool escape = path[at] == '%' && at + 2 < path.size();
     const auto byte =
         escape ? parse_number<unsigned char>(path.substr(at + 1, 2), 16) : std::nullopt;
     if (byte && (SeparatorsToo || (*byte != '/' && *byte != '\\'))) {
-      out += to_lower(static_cast<char>(*byte));
+      *next++ = to_lower(static_cast<char>(*byte));
       at += 2;
     } else {
-      out += path[at];
+      *next++ = path[at];
     }
   }
+  out.resize(static_cast<std::size_t>(next - out.data()));
 }
 
 // C strings end at NUL, a second parse finds a query, and Windows and some routers trim segments.
 void trim_segments(std::string_view path, std::string& out) {
-  using namespace std::string_view_literals;
   for_each_segment(
-      path.substr(0, path.find_first_of("\0?#"sv)), [&](std::string_view segment, bool) {
+      take_while(path, [](char c) { return c != '\0' && c != '?' && c != '#'; }),
+      [&](std::string_view segment, bool) {
         while (!segment.empty() && (segment.front() == ' ' || is_control(segment.front())))
           segment.remove_prefix(1);
         while (!segment.empty() && (segment.back() == ' ' || is_control(segment.back())))
@@ -91,7 +94,9 @@ void trim_segments(std::string_view path, std::string& out) {
 void fold_letters(std::string_view path, std::string& out) {
   constexpr std::array<std::pair<std::string_view, char>, 4> letters{
       {{"\u0130", 'i'}, {"\u0131", 'i'}, {"\u017f", 's'}, {"\u212a", 'k'}}};
-  while (!path.empty()) {
+  while (true) {
+    out += take_while(path, [](char c) { return c != '\xc4' && c != '\xc5' && c != '\xe2'; });
+    if (path.empty()) return;
     const auto* letter = std::ranges::find_if(
         letters, [&](const auto& each) { return path.starts_with(each.first); });
     out += letter == letters.end() ? path.front() : letter->second;

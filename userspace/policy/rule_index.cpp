@@ -1,6 +1,9 @@
 #include "policy/rule_index.h"
 
 #include <limits>
+#include <utility>
+
+#include "policy/path_index.h"
 
 namespace edgelimit {
 namespace {
@@ -11,10 +14,11 @@ std::string filed_host(std::string_view pattern) {
 }
 
 // Calls `visit` with the host and then each suffix that starts at a dot, until it returns true.
+// It leaves out those of more than `longest` bytes, or a host of many dots would cost their square.
 template <class Visit>
-void for_each_suffix(std::string_view host, Visit visit) {
-  for (std::size_t at = 0; at < host.size() && !visit(host.substr(at));)
-    at = host.find('.', at + 1);
+void for_each_suffix(std::string_view host, std::size_t longest, Visit visit) {
+  std::size_t at = host.size() <= longest ? 0 : host.find('.', host.size() - longest);
+  while (at < host.size() && !visit(host.substr(at))) at = host.find('.', at + 1);
 }
 
 template <class Range, class Predicate>
@@ -22,7 +26,8 @@ bool empty_or_any(const Range& range, Predicate predicate) {
   return range.empty() || std::ranges::any_of(range, predicate);
 }
 
-bool fits(const Match& match, const Subject& subject, const std::vector<std::size_t>& routes) {
+bool fits_apart_from_path(const Match& match, const Subject& subject,
+                          const std::vector<std::size_t>& routes) {
   const Principal* principal = subject.principal;
   return match.authenticated.value_or(principal != nullptr) == (principal != nullptr) &&
          has_method(match.methods, subject.method) &&
@@ -31,14 +36,9 @@ bool fits(const Match& match, const Subject& subject, const std::vector<std::siz
          empty_or_any(
              match.tiers,
              [&](const std::string& tier) { return principal && principal->tier == tier; }) &&
-         empty_or_any(match.hosts,
-                      [&](std::string_view host) {
-                        return host.starts_with('*') ? subject.host.ends_with(host.substr(1))
-                                                     : subject.host == host;
-                      }) &&
-         empty_or_any(match.paths, [&](const PathPattern& pattern) {
-           return std::ranges::any_of(
-               subject.readings, [&](const std::string& path) { return pattern.matches(path); });
+         empty_or_any(match.hosts, [&](std::string_view host) {
+           return host.starts_with('*') ? subject.host.ends_with(host.substr(1))
+                                        : subject.host == host;
          });
 }
 
@@ -76,18 +76,32 @@ bool can_meet(const Match& match, const Route& route, std::size_t index) {
          });
 }
 
-RuleIndex::RuleIndex(const Config& config) : config_(config), by_route_(config.routes.size()) {
-  using enum PathUse::By;
-  for (const PathPattern& path : config.limits.paths) paths_.add(path, {default_policy, 0});
-  for (const PathPattern& path : config.limits.exempt_paths) paths_.add(path, {exemption, 0});
+RuleIndex::RuleIndex(const Config& config)
+    : config_(config),
+      paths_(std::make_unique<PathIndex>()),
+      required_patterns_(config.rules.size()),
+      by_route_(config.routes.size()) {
+  for (const PathPattern& path : config.limits.paths) uses_of(path).default_policy = true;
+  for (const PathPattern& path : config.limits.exempt_paths) uses_of(path).exempt = true;
   for (std::size_t i = 0; i < config.routes.size(); ++i) {
-    for (const PathPattern& path : config.routes[i].paths) paths_.add(path, {route, i});
+    for (const PathPattern& path : config.routes[i].paths) uses_of(path).routes.push_back(i);
   }
   file_rules();
+  paths_->finish();
+  uses_.resize(paths_->size());
   for (const std::string& host : config.limits.hosts) hosts_.try_emplace(filed_host(host), host);
   for (const RuleSpec& spec : config.rules) {
     for (const std::string& host : spec.match.hosts) hosts_.try_emplace(filed_host(host), host);
   }
+  for (const auto& [host, name] : hosts_) longest_host_ = std::max(longest_host_, host.size());
+}
+
+RuleIndex::~RuleIndex() = default;
+
+RuleIndex::PathUses& RuleIndex::uses_of(const PathPattern& pattern) {
+  const std::uint32_t number = paths_->add(pattern);
+  uses_.resize(paths_->size());
+  return uses_[number];
 }
 
 // Each rule is filed under the one part of its match that it shares with the fewest other rules.
@@ -111,8 +125,11 @@ void RuleIndex::file_rules() {
       if (crowd != 0 && crowd < fewest) std::tie(best, fewest) = std::pair(part, crowd);
     }
     if (best == path_part) {
-      for (const PathPattern& path : match.paths) paths_.add(path, {PathUse::By::rule, i});
-    } else if (best == route_part) {
+      for (const PathPattern& path : match.paths) uses_of(path).rules.push_back(i);
+      continue;
+    }
+    for (const PathPattern& path : match.paths) required_patterns_[i].push_back(paths_->add(path));
+    if (best == route_part) {
       for (const std::size_t route : match.routes) by_route_[route].push_back(i);
     } else if (best == part_count) {
       if (!match.authenticated.value_or(false)) by_authenticated_[0].push_back(i);
@@ -128,27 +145,26 @@ void RuleIndex::find_by_path(const Subject& subject, Found& found) const {
   constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
   found.under_default_policy = false;
   found.exempt_path = found.every_reading_has_route = !subject.readings.empty();
+  // Each pattern is kept once, however many readings match it.
+  std::vector<std::uint8_t> kept;
+  if (subject.readings.size() > 1) kept.resize(uses_.size());
   for (const std::string& reading : subject.readings) {
     bool exempt = false;
     std::size_t route = none;
-    paths_.for_each_match(reading, [&](const PathUse& use) {
-      switch (use.by) {
-        case PathUse::By::default_policy:
-          found.under_default_policy = true;
-          break;
-        case PathUse::By::exemption:
-          exempt = true;
-          break;
-        case PathUse::By::route:
-          if (use.index < route && has_method(config_.routes[use.index].methods, subject.method)) {
-            route = use.index;
-          }
-          break;
-        case PathUse::By::rule:
-          found.rules.push_back(use.index);
-          break;
+    std::size_t end = found.patterns.size();
+    paths_->find(reading, found.patterns);
+    for (const std::uint32_t pattern : std::span(found.patterns).subspan(end)) {
+      const PathUses& uses = uses_[pattern];
+      found.under_default_policy |= uses.default_policy;
+      exempt |= uses.exempt;
+      for (auto each = uses.routes.begin(); each != uses.routes.end() && *each < route; ++each) {
+        if (has_method(config_.routes[*each].methods, subject.method)) route = *each;
       }
-    });
+      if (!kept.empty() && std::exchange(kept[pattern], 1) != 0) continue;
+      found.patterns[end++] = pattern;
+      for (const std::size_t rule : uses.rules) found.rules.push_back(rule);
+    }
+    found.patterns.resize(end);
     found.exempt_path &= exempt;
     found.every_reading_has_route &= route != none;
     if (route != none && std::ranges::count(found.routes, route) == 0)
@@ -159,6 +175,7 @@ void RuleIndex::find_by_path(const Subject& subject, Found& found) const {
 void RuleIndex::find(const Subject& subject, Found& found) const {
   found.routes.clear();
   found.rules.clear();
+  found.patterns.clear();
   find_by_path(subject, found);
   if (config_.rules.empty()) return;
 
@@ -174,19 +191,25 @@ void RuleIndex::find(const Subject& subject, Found& found) const {
   for (const std::size_t route : found.routes) add(by_route_[route]);
   add_from(by_method_, subject.method);
   if (subject.principal != nullptr) add_from(by_tier_, subject.principal->tier);
-  for_each_suffix(subject.host,
+  for_each_suffix(subject.host, longest_host_,
                   [&](std::string_view suffix) { return add_from(by_host_, suffix); });
 
   std::ranges::sort(found.rules);
   found.rules.erase(std::unique(found.rules.begin(), found.rules.end()), found.rules.end());
+  bool sorted = false;
+  const auto is_matched = [&](std::uint32_t pattern) {
+    if (!std::exchange(sorted, true)) std::ranges::sort(found.patterns);
+    return std::ranges::binary_search(found.patterns, pattern);
+  };
   std::erase_if(found.rules, [&](std::size_t rule) {
-    return !fits(config_.rules[rule].match, subject, found.routes);
+    return !empty_or_any(required_patterns_[rule], is_matched) ||
+           !fits_apart_from_path(config_.rules[rule].match, subject, found.routes);
   });
 }
 
 const Name& RuleIndex::declared_host(std::string_view host) const {
   const Name* name = &other_host_;
-  for_each_suffix(host, [&](std::string_view suffix) {
+  for_each_suffix(host, longest_host_, [&](std::string_view suffix) {
     const auto found = hosts_.find(suffix);
     if (found != hosts_.end()) name = &found->second;
     return found != hosts_.end();

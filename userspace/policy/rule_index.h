@@ -1,6 +1,7 @@
 // Which routes and rules a request matches, at a cost that grows only with those that do.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <unordered_map>
 
@@ -22,11 +23,14 @@ bool has_method(const std::vector<std::string>& methods, std::string_view method
 // False only if no request on the route, whose index is `index`, fits the match.
 bool can_meet(const Match& match, const Route& route, std::size_t index);
 
+class PathIndex;
+
 class RuleIndex {
  public:
   struct Found {
-    std::vector<std::size_t> routes;  // each reading's first route, without repeats
-    std::vector<std::size_t> rules;   // in the order of the file
+    std::vector<std::size_t> routes;      // each reading's first route, without repeats
+    std::vector<std::size_t> rules;       // in the order of the file
+    std::vector<std::uint32_t> patterns;  // that any reading matches, by their PathIndex numbers
     bool every_reading_has_route = false;
     bool under_default_policy = false;  // any reading is
     bool exempt_path = false;           // every reading is
@@ -34,6 +38,7 @@ class RuleIndex {
 
   // `config` must outlive the index.
   explicit RuleIndex(const Config& config);
+  ~RuleIndex();
 
   void find(const Subject& subject, Found& found) const;
   // The declared host, or pattern, that `host` falls under. All others share one name.
@@ -41,25 +46,33 @@ class RuleIndex {
   bool has_hosts() const { return !hosts_.empty(); }
 
  private:
-  struct PathUse {
-    enum class By : std::uint8_t { default_policy, exemption, route, rule } by;
-    std::size_t index;
-  };
   using Rules = std::vector<std::size_t>;
+  // What it means for a reading to match one pattern.
+  struct PathUses {
+    bool default_policy = false;
+    bool exempt = false;
+    std::vector<std::size_t> routes;  // in the order of the file
+    Rules rules;
+  };
   template <class Value>
   using ByText = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
 
+  PathUses& uses_of(const PathPattern& pattern);
   void file_rules();
   void find_by_path(const Subject& subject, Found& found) const;
 
   const Config& config_;
-  PathIndex<PathUse> paths_;
+  std::unique_ptr<PathIndex> paths_;
+  std::vector<PathUses> uses_;  // by pattern
+  // By rule: the patterns of one that is filed under something other than its paths.
+  std::vector<std::vector<std::uint32_t>> required_patterns_;
   std::vector<Rules> by_route_;
   ByText<Rules> by_host_;
   ByText<Rules> by_tier_;
   ByText<Rules> by_method_;
   std::array<Rules, 2> by_authenticated_;
   ByText<Name> hosts_;
+  std::size_t longest_host_ = 0;
   Name other_host_{"(other)"};
 };
 
