@@ -14,7 +14,7 @@ EL_INLINE int el_xdp_action(struct xdp_md* context, const struct el_packet* pack
 }
 
 EL_INLINE int el_xdp(struct xdp_md* context, bool ethernet) {
-  struct el_packet packet = {};
+  struct el_packet packet = {.xdp = true};
   if (ethernet && el_is_plain(EL_CURSOR(context))) {
     return el_xdp_action(context, &packet, el_parse_plain(EL_CURSOR(context), &packet));
   }

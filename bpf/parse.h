@@ -38,6 +38,7 @@ struct el_packet {
   __be16 source_port;
   __be16 port;
   bool ipv6;
+  bool xdp;  // its context is an xdp_md, and not an __sk_buff
 };
 
 struct el_cursor {

@@ -2,6 +2,7 @@
 #ifndef EDGELIMIT_BPF_TABLES_H
 #define EDGELIMIT_BPF_TABLES_H
 
+#include "embedded_ipv4.h"
 #include "maps.h"
 
 enum { EL_ADDRESS_BITS = 128 };
@@ -63,7 +64,8 @@ EL_INLINE bool el_take(struct el_ceiling* slot, union el_ceiling_window fresh, _
 // The longest listed network that holds the address and has not expired. A global function is
 // verified once, not once for each path through the parser, which older verifiers cannot afford.
 __noinline enum el_listing el_find_listing(__be64 first_half, __be64 second_half, __s64 now_ns) {
-  const union el_address address = {.halves = {first_half, second_half}};
+  union el_address address = {.halves = {first_half, second_half}};
+  el_untranslate(&address);
   struct el_list_key key = {.prefix_length = EL_ADDRESS_BITS};
   __builtin_memcpy(key.octets, &address, sizeof(key.octets));
 #pragma unroll

@@ -5,9 +5,30 @@
 #include "parse.h"
 #include "tables.h"
 
-// True if the segment would reach a listener, having no connection of its own. Finding no socket
-// at all proves nothing: the connection may be behind DNAT or on another host.
-EL_INLINE bool el_is_stray(void* context, const struct el_packet* packet) {
+enum { EL_AF_INET = 2, EL_AF_INET6 = 10 };
+
+// Whether this host would route the packet on to another. With forwarding off, no route is read.
+EL_INLINE bool el_is_in_transit(void* context, const struct el_packet* packet) {
+  struct bpf_fib_lookup route = {.family = packet->ipv6 ? EL_AF_INET6 : EL_AF_INET,
+                                 .l4_protocol = IPPROTO_TCP,
+                                 .sport = packet->source_port,
+                                 .dport = packet->port,
+                                 .ifindex = packet->xdp ? ((struct xdp_md*)context)->ingress_ifindex
+                                                        : ((struct __sk_buff*)context)->ifindex};
+  if (packet->ipv6) {
+    __builtin_memcpy(route.ipv6_src, &packet->source, sizeof(route.ipv6_src));
+    __builtin_memcpy(route.ipv6_dst, &packet->destination, sizeof(route.ipv6_dst));
+  } else {
+    route.ipv4_src = packet->source.words[3];
+    route.ipv4_dst = packet->destination.words[3];
+  }
+  const long result = bpf_fib_lookup(context, &route, sizeof(route), 0);
+  return result == BPF_FIB_LKUP_RET_SUCCESS || result == BPF_FIB_LKUP_RET_NO_NEIGH ||
+         result == BPF_FIB_LKUP_RET_FRAG_NEEDED || result == BPF_FIB_LKUP_RET_UNSUPP_LWT;
+}
+
+// Finding no socket at all proves nothing: the connection may be behind DNAT or on another host.
+EL_INLINE bool el_finds_listener(void* context, const struct el_packet* packet) {
   struct bpf_sock_tuple tuple = {};
   struct bpf_sock* socket = NULL;
   if (packet->ipv6) {
@@ -27,6 +48,12 @@ EL_INLINE bool el_is_stray(void* context, const struct el_packet* packet) {
   const bool listening = socket->state == BPF_TCP_LISTEN;
   bpf_sk_release(socket);
   return listening;
+}
+
+// True if the segment would reach a listener, having no connection of its own. A wildcard listener
+// is found for any destination, another host's too.
+EL_INLINE bool el_is_stray(void* context, const struct el_packet* packet) {
+  return el_finds_listener(context, packet) && !el_is_in_transit(context, packet);
 }
 
 // A source as the tables know it, at one moment.
@@ -64,6 +91,14 @@ EL_INLINE bool el_is_under_ceiling(void* table, const struct el_settings* settin
   return false;
 }
 
+// Global, so that the verifier follows its branches once and not for each path through the parser.
+__noinline __u64 el_ipv6_sender_key(__be64 first_half, __be64 second_half, __be64 ipv6_mask,
+                                    __be32 ipv4_mask) {
+  const union el_address address = {.halves = {first_half, second_half}};
+  const struct el_prefixes prefixes = {.ipv6_mask = ipv6_mask, .ipv4_mask = ipv4_mask};
+  return el_sender_key(address, &prefixes);
+}
+
 EL_INLINE enum el_reason el_judge(void* context, const struct el_settings* settings,
                                   const struct el_packet* packet, enum el_shape shape,
                                   __u8 port_flags, __u32 packets) {
@@ -79,7 +114,10 @@ EL_INLINE enum el_reason el_judge(void* context, const struct el_settings* setti
   }
   if (!suspect || !settings->enabled) return EL_PASSED;
 
-  seen.key = el_source_key(&packet->source, &settings->prefixes);
+  seen.key = packet->ipv6
+                 ? el_ipv6_sender_key(packet->source.halves[0], packet->source.halves[1],
+                                      settings->prefixes.ipv6_mask, settings->prefixes.ipv4_mask)
+                 : el_source_key(&packet->source, &settings->prefixes);
   seen.hash = el_hash(seen.key, settings->geometry.secret);
   if (shape == EL_DATAGRAM) {
     return el_is_under_ceiling(&el_datagrams, settings, &seen, settings->packets_per_second,

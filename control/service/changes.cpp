@@ -38,6 +38,11 @@ std::vector<std::uint64_t> owners_named(const std::string& client, const Policy&
   return owners;
 }
 
+bool holds_translator_prefix(const Network& network) {
+  static const Network translators = Network::parse("64:ff9b::/47");
+  return network.length <= Address::ipv4_offset && network.overlaps(translators);
+}
+
 void check_listing(Listed list, const Network& network, const Policy& policy) {
   if (network.text().ends_with("/0")) {
     throw Error("{} would {} everyone; nothing was changed", network.text(),
@@ -138,6 +143,11 @@ api::Receipt edit_list(Manager& manager, const std::string& who, const api::List
   const std::string action = fmt::format("{} {} {}{}", request.list(), entry ? "add" : "remove",
                                          what, fleet_flag(request.fleet()));
   Receipt receipt = manager.change({who, action, request.fleet()}, std::move(edits));
+  if (entry && std::ranges::any_of(networks, holds_translator_prefix)) {
+    receipt.notes.emplace_back(
+        "clients that arrive through a translator (64:ff9b::) are listed by their IPv4 addresses, "
+        "which an IPv6 network does not hold");
+  }
   if (kept != 0)
     receipt.notes.push_back(count_of(kept, "network") + " listed for good already, and left so");
   return receipt_for(receipt,

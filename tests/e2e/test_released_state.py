@@ -87,3 +87,19 @@ def test_the_history_is_whole_and_can_be_rolled_back(upgraded):
     daemon.ctl("rollback", 1)
     assert daemon.json("get", "limits.authenticated_per_minute")["value"] == 3
     assert daemon.rows("deny", "list") == []
+
+
+def test_an_entry_under_a_translators_prefix_is_that_of_its_ipv4_address(upgraded):
+    daemon, facts = upgraded()
+    assert status_of("192.0.2.8") == 403
+    # 192.0.2.9 was listed for a week, and for good in the other spelling.
+    daemon.stop()
+    upgraded("2027-01-25 12:00:00", rebooted=True)
+    assert status_of("192.0.2.9") == 403
+    daemon.ctl("deny", "remove", "192.0.2.8")
+    daemon.restart()
+    assert status_of("64:ff9b::192.0.2.8") == 200
+    daemon.ctl("rollback", facts["history"][0]["id"])
+    assert status_of("192.0.2.8") == 403
+    daemon.ctl("rollback", 1)
+    assert daemon.restart().rows("deny", "list") == []

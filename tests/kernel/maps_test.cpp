@@ -44,6 +44,19 @@ TEST_F(Pins, ReopenWithTheirCountersAndLists) {
   EXPECT_TRUE(guard.maps().read_lists().empty());
 }
 
+TEST_F(Pins, LoseAnEntryThatAnEarlierReleaseKeptUnderATranslatorsPrefix) {
+  const KernelMaps maps = small_maps();
+  maps.write_list({address("64:ff9b::203.0.113.7")}, EL_DENIED, 1);
+  maps.pin(folder_);
+  Guard guard(KernelMaps::from_pins(folder_).value());
+  Config config;
+  config.clients.deny = {Network::parse("64:ff9b::203.0.113.7")};
+  guard.apply(Policy(config, {}, Now::read().wall), Now::read());
+  const auto listed = guard.maps().read_lists();
+  ASSERT_EQ(listed.size(), 1U);
+  EXPECT_EQ(listed.begin()->first.text(), "203.0.113.7");
+}
+
 TEST_F(Pins, AreReplacedAndRemoved) {
   small_maps().pin(folder_);
   const KernelMaps newer = small_maps();

@@ -25,7 +25,7 @@ constexpr std::uint8_t tcp_rst = 0x04;
 constexpr std::uint8_t tcp_ack = 0x10;
 
 inline Address address(std::string_view text) {
-  return Address::parse(text).value();
+  return Address::parse_literal(text).value();
 }
 
 // Where a client of that family sends its packets.

@@ -71,7 +71,7 @@ class ParserModel {
   }
 
   Kind ipv6(std::size_t start) {
-    reading_.source = Address::from_ipv6(field(start, 40).subspan(8).data());
+    reading_.source = Address::from_ipv6_literal(field(start, 40).subspan(8).data());
     unsigned next = octet(start + 6);
     std::size_t at = start + 40;
     for (std::size_t count = 1; next == 0 || next == 43 || next == 44 || next == 51 || next == 60;

@@ -1,6 +1,7 @@
 // Ceilings, blocks and lists.
 #include <sys/socket.h>
 
+#include <fstream>
 #include <thread>
 
 #include "tests/kernel/program_test.h"
@@ -180,7 +181,7 @@ TEST_P(Verdicts, ABlockedSourceKeepsItsConnectionsAndLosesItsStrays) {
   const Socket proxy({}, proxy_port);
   shim.listen();
   proxy.listen();
-  for (const Address& client : clients_) {
+  for (const Address& client : {ipv4_, ipv6_, address("64:ff9b::198.51.100.8")}) {
     const Socket connection(client, Packet::client_port);
     connection.connect(server_for(client), shim_port);
     const Fd accepted = shim.accept();
@@ -194,6 +195,25 @@ TEST_P(Verdicts, ABlockedSourceKeepsItsConnectionsAndLosesItsStrays) {
       EXPECT_EQ(segment(shim_port, flags, 1234), "blocked");
       EXPECT_EQ(segment(proxy_port, flags, 1234), "passed");
     }
+  }
+}
+
+TEST_P(Verdicts, ARouterPassesOnABlockedSourcesSegmentsToAnotherHost) {
+  run("ip link set lo up");
+  run("ip link add onward type veth peer name beyond");
+  for (const std::string link : {"onward", "beyond"}) run("ip link set " + link + " up");
+  run("ip route add default dev onward");
+  run("ip -6 route add default dev onward");
+  for (const char* setting : {"ipv4/ip_forward", "ipv6/conf/all/forwarding"})
+    ASSERT_TRUE(std::ofstream(std::string("/proc/sys/net/") + setting) << 1 << std::flush);
+  const Socket shim({}, shim_port);
+  shim.listen();
+  for (const Address& client : clients_) {
+    block(client);
+    const Packet segment = Packet().ip(client).tcp(shim_port, tcp_ack);
+    EXPECT_EQ(fate(segment), "passed");
+    run("ip route add local " + server_for(client).text() + " dev lo");
+    EXPECT_EQ(fate(segment), "blocked");
   }
 }
 
@@ -267,6 +287,35 @@ TEST_P(Verdicts, NoDepthOfExpiredEntriesHidesALiveOne) {
   for (const Address& client : clients_) EXPECT_EQ(fate(syn(client)), "passed");
   rig().advance(1min);
   for (const Address& client : clients_) EXPECT_EQ(fate(syn(client)), "denied");
+}
+
+TEST_P(Verdicts, ATranslatedClientHasTheCeilingAndTheListingOfItsIpv4Address) {
+  Config config = with_ceilings(2);
+  config.clients.deny = networks({"203.0.113.0/24"});
+  config.clients.allow = networks({"192.0.2.9", "10.0.0.0/8"});
+  rig().apply(config);
+  for (int n = 1; n <= 40; ++n) {
+    const std::string ipv4 = "198.51.100." + std::to_string(n);
+    EXPECT_EQ(syn_fate("64:ff9b::" + ipv4), "passed");
+    EXPECT_EQ(syn_fate("64:ff9b:1:7::" + ipv4), "passed");
+    EXPECT_EQ(syn_fate(ipv4), "connection_ceiling");
+  }
+  EXPECT_EQ(syn_fate("64:ff9b::203.0.113.1"), "denied");
+  EXPECT_EQ(passes_of(5, syn(address("64:ff9b::192.0.2.9"))), 5U);
+  // Neither a private address nor a tunnel gains the allowance.
+  EXPECT_EQ(passes_of(5, syn(address("64:ff9b::10.0.0.1"))), 2U);
+  EXPECT_EQ(passes_of(5, syn(address("2002:c000:209::1"))), 2U);
+}
+
+TEST_P(Verdicts, ABlockReachesATranslatedClientAndAllTunnelsOfOneAddress) {
+  block(ipv4_);
+  EXPECT_EQ(syn_fate("64:ff9b::198.51.100.7"), "blocked");
+  EXPECT_EQ(syn_fate("64:ff9b::198.51.100.8"), "passed");
+  block(address("2002:c633:6409:1::1"));
+  EXPECT_EQ(syn_fate("2002:c633:6409:ffff::2"), "blocked");
+  EXPECT_EQ(syn_fate("2001:0:c000:201:8000:1234:39cc:9bf6"), "blocked");
+  EXPECT_EQ(syn_fate("2001:0:c000:201:8000:1234:39cc:9bf5"), "passed");
+  EXPECT_EQ(syn_fate("198.51.100.9"), "passed");
 }
 
 TEST_P(Verdicts, ANetworkOfOneFamilyNeverCoversTheOther) {

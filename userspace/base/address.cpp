@@ -3,19 +3,32 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "bpf/embedded_ipv4.h"
 
 namespace edgelimit {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 
+Address untranslated(const Address& address) {
+  auto raw = std::bit_cast<el_address>(address);
+  el_untranslate(&raw);
+  return std::bit_cast<Address>(raw);
+}
+
 }  // namespace
 
 std::optional<Address> Address::parse(std::string_view text) {
+  const std::optional<Address> literal = parse_literal(text);
+  return literal ? std::optional(untranslated(*literal)) : std::nullopt;
+}
+
+std::optional<Address> Address::parse_literal(std::string_view text) {
   std::array<char, INET6_ADDRSTRLEN> terminated{};
   if (text.size() >= terminated.size() || text.find('\0') != std::string_view::npos) {
     return std::nullopt;
@@ -37,6 +50,10 @@ Address Address::from_ipv4(const void* four_octets) {
 }
 
 Address Address::from_ipv6(const void* sixteen_octets) {
+  return untranslated(from_ipv6_literal(sixteen_octets));
+}
+
+Address Address::from_ipv6_literal(const void* sixteen_octets) {
   Address address;
   std::memcpy(address.octets.data(), sixteen_octets, address.octets.size());
   return address;
@@ -84,7 +101,7 @@ Network Network::parse(std::string_view text) {
   std::string_view rest = trim(text);
   const bool has_length = rest.find('/') != std::string_view::npos;
   const std::string_view host = trim(take_until(rest, '/'));
-  const auto address = Address::parse(host);
+  const auto address = Address::parse_literal(host);
   const unsigned offset = host.find(':') == std::string_view::npos ? Address::ipv4_offset : 0;
   const auto length = has_length ? parse_number<unsigned>(trim(rest)) : Address::bits - offset;
   if (!address || !length || *length > Address::bits - offset) {
@@ -92,12 +109,15 @@ Network Network::parse(std::string_view text) {
         R"({} is not an address or network; write it like "192.0.2.1", "10.0.0.0/8" or "2001:db8::/32")",
         quote(text));
   }
-  return {address->masked(*length + offset), *length + offset};
+  // Masking first leaves a translator's whole prefix an IPv6 network, and not all of IPv4.
+  return {untranslated(address->masked(*length + offset)), *length + offset};
 }
 
 Network Network::around(const Address& address, unsigned ipv4_length, unsigned ipv6_length) {
-  const unsigned length = address.is_ipv4() ? Address::ipv4_offset + ipv4_length : ipv6_length;
-  return {address.masked(length), length};
+  unsigned length = address.is_ipv4() ? Address::ipv4_offset + ipv4_length : ipv6_length;
+  auto raw = std::bit_cast<el_address>(address);
+  if (el_merge_tunnels(&raw)) length = std::min<unsigned>(length, EL_TUNNEL_PREFIX_LENGTH);
+  return {std::bit_cast<Address>(raw).masked(length), length};
 }
 
 std::string Network::text() const {
@@ -128,7 +148,7 @@ Endpoint Endpoint::parse(std::string_view text) {
   } else if (host.find(':') != std::string_view::npos) {
     host = {};
   }
-  const auto address = Address::parse(iequals(host, "localhost") ? "127.0.0.1" : host);
+  const auto address = Address::parse_literal(iequals(host, "localhost") ? "127.0.0.1" : host);
   const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
   if (!address || !port || *port == 0) {
     throw Error(R"({} is not an address and port; write it like "0.0.0.0:8080" or "[::]:8080")",

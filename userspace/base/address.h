@@ -17,9 +17,14 @@ struct Address {
 
   std::array<std::uint8_t, 16> octets{};
 
+  // A client's address. One that a translator made, such as 64:ff9b::198.51.100.7, becomes the IPv4
+  // address in it; see bpf/embedded_ipv4.h.
   static std::optional<Address> parse(std::string_view text);
   static Address from_ipv4(const void* four_octets);
   static Address from_ipv6(const void* sixteen_octets);
+  // An address to connect to or listen on, where a translator's prefix must stay.
+  static std::optional<Address> parse_literal(std::string_view text);
+  static Address from_ipv6_literal(const void* sixteen_octets);
 
   bool is_ipv4() const;
   bool is_loopback() const;
@@ -37,7 +42,8 @@ struct Network {
 
   // "192.0.2.1", "10.0.0.0/8", "2001:db8::/32". Host bits are cleared. Throws on anything else.
   static Network parse(std::string_view text);
-  // The network around `address`, with the length counted as its own family counts it.
+  // The network that `address` is counted in, with the length as its own family counts it. For
+  // 6to4 and Teredo it is at least the 6to4 /48 of the IPv4 address at the tunnel's end.
   static Network around(const Address& address, unsigned ipv4_length, unsigned ipv6_length);
 
   // Whether one of the two holds the other.

@@ -219,7 +219,7 @@ std::map<Network, el_list_entry> KernelMaps::read_lists() const {
        before = &key) {
     el_list_entry entry{};
     if (bpf_map_lookup_elem(fd, &key, &entry) != 0) continue;
-    entries[{Address::from_ipv6(key.octets), key.prefix_length}] = entry;
+    entries[{Address::from_ipv6_literal(key.octets), key.prefix_length}] = entry;
   }
   return entries;
 }

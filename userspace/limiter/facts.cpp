@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "bpf/embedded_ipv4.h"
+
 namespace edgelimit {
 
 Prefixes::Prefixes(unsigned ipv4, unsigned ipv6)
@@ -13,8 +15,7 @@ Prefixes::Prefixes(unsigned ipv4, unsigned ipv6)
              .unused = 0} {}
 
 Source Source::of(const Address& address, const Prefixes& prefixes) {
-  const auto raw = std::bit_cast<el_address>(address.octets);
-  return {el_source_key(&raw, &prefixes.masks())};
+  return {el_sender_key(std::bit_cast<el_address>(address.octets), &prefixes.masks())};
 }
 
 Network Source::network(const Prefixes& prefixes) const {

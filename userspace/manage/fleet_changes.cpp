@@ -51,12 +51,11 @@ void FleetChanges::made_here(std::span<const FleetChange> posted) {
 
 void FleetChanges::receive(const std::vector<FleetChange>& changes) {
   const WallTime now = Now::read().wall;
-  for (const FleetChange& change : changes) {
+  for (FleetChange change : changes) {
+    if (!subjects::is_shareable(change.subject) || !is_worth_making(change, now)) continue;
+    change.subject = subjects::canonical(change.subject);
     const auto made = stamps_.find(change.subject);
-    if (subjects::is_shareable(change.subject) &&
-        (made == stamps_.end() || change.stamp > made->second) && is_worth_making(change, now)) {
-      inbox_[change.subject] = change;
-    }
+    if (made == stamps_.end() || change.stamp > made->second) inbox_[change.subject] = change;
   }
 }
 

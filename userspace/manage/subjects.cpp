@@ -9,6 +9,8 @@
 namespace edgelimit::subjects {
 namespace {
 
+constexpr std::string_view translator_prefix = "64:ff9b:";
+
 std::int64_t to_seconds(WallTime time) {
   return time == WallTime::max() ? 0 : seconds_up(time.time_since_epoch());
 }
@@ -105,6 +107,31 @@ void apply(const std::string& subject, const std::optional<std::string>& value,
   } else if (value) {
     adjustments.revoked.insert(*digest);
   }
+}
+
+std::string canonical(const std::string& subject) {
+  std::string_view name = subject;
+  const std::string_view type = take_until(name, '/');
+  if ((type != "allow" && type != "deny") || !name.starts_with(translator_prefix)) return subject;
+  return fmt::format("{}/{}", type, Network::parse(name).text());
+}
+
+State read_canonical_state(Database& database) {
+  State state = database.read_state();
+  std::vector<Database::Renaming> renamings;
+  for (const std::string& subject : database.subjects_containing(std::string(translator_prefix))) {
+    Database::Renaming renaming{subject, canonical(subject), {}};
+    if (renaming.renamed == subject) continue;
+    if (const auto old = state.extract(subject)) {
+      // If the network was listed in both spellings, the entry that lasts longer stays.
+      std::string& kept = state.try_emplace(renaming.renamed, old.mapped()).first->second;
+      if (read_listing(old.mapped()).expires > read_listing(kept).expires) kept = old.mapped();
+      renaming.value = kept;
+    }
+    renamings.push_back(std::move(renaming));
+  }
+  database.rename(renamings);
+  return state;
 }
 
 bool is_policy(std::string_view subject) {

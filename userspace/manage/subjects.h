@@ -30,6 +30,12 @@ Edit interface(const std::string& name, bool attached);
 void apply(const std::string& subject, const std::optional<std::string>& value,
            Adjustments& adjustments);
 
+// The name that the subject has today. Earlier releases listed a translator's 64:ff9b::192.0.2.7
+// under that spelling, and not as 192.0.2.7.
+std::string canonical(const std::string& subject);
+// The state, after every subject in the database has been given that name.
+State read_canonical_state(Database& database);
+
 // Whether a rollback restores it. Keys are left alone, so that no revoked one comes back.
 bool is_policy(std::string_view subject);
 // Whether it may come from another node.

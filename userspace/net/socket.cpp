@@ -53,7 +53,7 @@ std::optional<Address> address_in(const sockaddr* address) {
     return Address::from_ipv4(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
   }
   if (address->sa_family != AF_INET6) return std::nullopt;
-  return Address::from_ipv6(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
+  return Address::from_ipv6_literal(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
 }
 
 Fd open_socket(const SocketAddress& address) {
@@ -135,6 +135,8 @@ Accepted accept_from(int listener) {
   SocketAddress address{.local = {}};
   socklen_t size = sizeof(address);
   Fd fd(::accept4(listener, &address.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (address.any.sa_family == AF_INET6)
+    return {std::move(fd), Address::from_ipv6(&address.ipv6.sin6_addr)};
   return {std::move(fd), address_in(&address.any)};
 }
 
@@ -152,7 +154,7 @@ Fd connect_to(const Endpoint& endpoint) {
 }
 
 std::vector<Address> resolve(const std::string& host) {
-  if (const auto literal = Address::parse(host)) return {*literal};
+  if (const auto literal = Address::parse_literal(host)) return {*literal};
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;

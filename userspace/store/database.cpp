@@ -153,6 +153,39 @@ std::map<std::string, std::string> Database::read_state() {
   return state;
 }
 
+std::vector<std::string> Database::subjects_containing(const std::string& text) {
+  std::vector<std::string> subjects;
+  Query rows(*this,
+             "SELECT DISTINCT subject FROM (SELECT subject FROM state UNION ALL SELECT subject "
+             "FROM edits UNION ALL SELECT subject FROM fleet) WHERE instr(subject, ?)");
+  for (rows.with(text); rows.next();) subjects.push_back(rows.text(0).value_or(""));
+  return subjects;
+}
+
+void Database::rename(std::span<const Renaming> renamings) {
+  if (renamings.empty()) return;
+  Query(*this, "PRAGMA temp_store = MEMORY").next();
+  transact([&] {
+    // The history has no index by subject, so all its rows are renamed in one pass.
+    Query(*this, "CREATE TEMP TABLE names (old TEXT PRIMARY KEY, new TEXT)").next();
+    Query name(*this, "INSERT INTO names VALUES (?, ?)");
+    Query erase(*this, "DELETE FROM state WHERE subject = ?");
+    Query put(*this, "REPLACE INTO state VALUES (?, ?)");
+    for (const Renaming& each : renamings) {
+      name.with(each.subject, each.renamed).next();
+      erase.with(each.subject).next();
+      if (each.value) put.with(each.renamed, each.value).next();
+    }
+    for (const char* table : {"edits", "fleet"}) {
+      Query(*this,
+            fmt::format("UPDATE OR REPLACE {} SET subject = new FROM names WHERE subject = old",
+                        table))
+          .next();
+    }
+    Query(*this, "DROP TABLE names").next();
+  });
+}
+
 std::int64_t Database::commit(const Change& change, std::span<const FleetChange> records) {
   std::int64_t id = 0;
   transact([&] {

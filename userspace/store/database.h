@@ -44,6 +44,15 @@ class Database {
   std::uint64_t secret() const { return secret_; }
 
   std::map<std::string, std::string> read_state();
+  // The subjects that hold `text`, in the state, the history or the fleet's records.
+  std::vector<std::string> subjects_containing(const std::string& text);
+  // Gives each `subject` the name `renamed` in all three, and `value` in the state if there is one.
+  struct Renaming {
+    std::string subject;
+    std::string renamed;
+    std::optional<std::string> value;
+  };
+  void rename(std::span<const Renaming> renamings);
   // All or nothing. Returns the change's id, or 0 if it has no action and only `records` are kept.
   std::int64_t commit(const Change& change, std::span<const FleetChange> records = {});
   // For entries that have expired, which is no change that anyone made.
