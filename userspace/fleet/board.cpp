@@ -86,22 +86,40 @@ void Board::call(const Command& posts, OnReply on_reply) {
 
 // NOLINTNEXTLINE(misc-no-recursion): the next round starts from a later reply
 void Board::exchange() {
-  if (std::exchange(exchanging_, true)) return;
+  if (exchanging_) return;
   const std::size_t count = std::min(unposted_.size(), page_size);
   Command posts;
   for (std::size_t i = 0; i < count; ++i) {
     posts.insert(posts.end(), {fmt::to_string(unposted_[i].first + 1), unposted_[i].second, ""});
   }
-  call(posts, [this, count](const redisReply* reply) {
+  exchanging_ = true;
+  try {
+    call(posts, [this, count](const redisReply* reply) { finish_exchange(count, reply); });
+  } catch (const std::bad_alloc&) {
     exchanging_ = false;
-    if (items_of(reply).size() != 3 + topic_count) {
-      // Blocks and resets would be stale by the time that they got through.
-      std::erase_if(unposted_, [](const auto& post) { return post.first == events; });
-      return;
-    }
-    unposted_.erase(unposted_.begin(), unposted_.begin() + static_cast<std::ptrdiff_t>(count));
-    if (read(items_of(reply)) || unposted_.size() >= page_size) exchange();
-  });
+    throw;
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the next round ends with a later reply
+void Board::finish_exchange(std::size_t posted, const redisReply* reply) {
+  exchanging_ = false;
+  if (items_of(reply).size() != 3 + topic_count) {
+    // Blocks and resets would be stale by the time that they got through.
+    std::erase_if(unposted_, [](const auto& post) { return post.first == events; });
+    return;
+  }
+  unposted_.erase(unposted_.begin(), unposted_.begin() + static_cast<std::ptrdiff_t>(posted));
+  bool more = false;
+  try {
+    more = read(items_of(reply));
+  } catch (const std::bad_alloc&) {
+    // A change may have been dropped on its way, so all are read again. None is made twice.
+    cursors_.at(changes) = 0;
+    changes_.clear();
+    throw;
+  }
+  if (more || unposted_.size() >= page_size) exchange();
 }
 
 void Board::leave() {
@@ -116,9 +134,9 @@ bool Board::read(std::span<redisReply* const> reply) {
   const bool first_look = epoch_.empty();
   const bool new_epoch = epoch_ != text_of(*reply[1]);
   if (new_epoch) {
+    listener_.on_new_epoch();
     epoch_ = text_of(*reply[1]);
     cursors_ = {};
-    listener_.on_new_epoch();
   }
   nodes_.clear();
   for (const redisReply* node : items_of(reply[2])) {

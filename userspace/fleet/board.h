@@ -40,6 +40,7 @@ class Board {
 
   void post(Topic topic, std::string item);
   void call(const Command& posts, OnReply on_reply);
+  void finish_exchange(std::size_t posted, const redisReply* reply);
   // True if there is more to read.
   bool read(std::span<redisReply* const> reply);
 

@@ -18,6 +18,25 @@ std::string host_name() {
   return name.data();
 }
 
+// Tells another thread whether Redis took something. If the work is dropped, as it is when an
+// allocation fails, the answer is no.
+class Confirmation {
+ public:
+  Confirmation() = default;
+  Confirmation(const Confirmation&) = delete;
+  Confirmation& operator=(const Confirmation&) = delete;
+  ~Confirmation() { give(false); }
+
+  std::future<bool> future() { return promise_.get_future(); }
+  void give(bool taken) {
+    if (!std::exchange(given_, true)) promise_.set_value(taken);
+  }
+
+ private:
+  std::promise<bool> promise_;
+  bool given_ = false;
+};
+
 }  // namespace
 
 Fleet::Member::Member(const Config::Fleet& config, std::string node_id, Limiter& its_limiter,
@@ -69,6 +88,8 @@ void Fleet::Member::settle(const Ledger::Settlement& settlement) {
 
 void Fleet::Member::tick() {
   const Instant now = loop.now();
+  // First, so that a tick cut short by a failed allocation is not the last.
+  tick_timer.wake_at(now + tick_interval);
   if (stop_at && now >= *stop_at) loop.stop();
   redis.tick(timeout);
   const auto reachable = [this](const SharedCounter& counter) {
@@ -84,7 +105,6 @@ void Fleet::Member::tick() {
   if (!problem.empty()) troubled_at = now;
   const auto seen = static_cast<std::uint32_t>(board.nodes().size());
   if (seen > sharers || (seen != 0 && now - troubled_at > regroup_time)) sharers = seen;
-  tick_timer.wake_at(now + tick_interval);
 
   const std::scoped_lock lock(status_mutex);
   if (problem.empty() && !status.problem.empty()) {
@@ -144,13 +164,13 @@ void Fleet::run() {
 
 void Fleet::stop() {
   member_->loop.post([&member = *member_] {
+    member.stop_at = member.loop.now() + 100ms;
     const auto always = [](const SharedCounter&) { return true; };
     for (int quarter = 0; quarter < 4; ++quarter) {
       for (const auto& settlement : member.ledger.sweep(member.loop.now() + 2s, always))
         member.settle(settlement);
     }
     member.board.leave();
-    member.stop_at = member.loop.now() + 100ms;
   });
 }
 
@@ -184,15 +204,15 @@ void Fleet::announce_known(Source source) {
 }
 
 std::future<bool> Fleet::announce_changes(std::vector<FleetChange> changes) {
-  const auto result = std::make_shared<std::promise<bool>>();
+  const auto result = std::make_shared<Confirmation>();
   member_->loop.post([&board = member_->board, changes = std::move(changes), result] {
-    board.post_changes(changes, [result](bool posted) { result->set_value(posted); });
+    board.post_changes(changes, [result](bool posted) { result->give(posted); });
   });
-  return result->get_future();
+  return result->future();
 }
 
 std::future<bool> Fleet::forget(std::uint64_t owner) {
-  const auto result = std::make_shared<std::promise<bool>>();
+  const auto result = std::make_shared<Confirmation>();
   member_->loop.post([&member = *member_, owner, result] {
     member.counters.forget(owner, [&member, owner, result](bool complete) {
       if (!member.stopped) {
@@ -200,10 +220,10 @@ std::future<bool> Fleet::forget(std::uint64_t owner) {
         member.board.post_event(fmt::format("reset {:x}", owner));
         member.board.exchange();
       }
-      result->set_value(complete);
+      result->give(complete);
     });
   });
-  return result->get_future();
+  return result->future();
 }
 
 }  // namespace edgelimit

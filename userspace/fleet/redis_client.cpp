@@ -39,8 +39,8 @@ struct RedisClient::Call {
   int attempts = 0;
   bool asking = false;  // its slot is on the move; ASKING covers only the next command
 
-  void finish(const redisReply* reply) const {
-    if (on_reply) on_reply(reply);
+  void finish(const redisReply* reply) {
+    if (on_reply) std::exchange(on_reply, nullptr)(reply);
   }
 };
 
@@ -48,9 +48,9 @@ RedisClient::RedisClient(Loop& loop, const Config::Fleet& config)
     : loop_(loop),
       model_(config.redis.at(0)),
       master_name_(config.sentinel_master),
+      tls_(RedisTls::of(config)),
       owners_(slot_count) {
   if (!config.password_file.empty()) model_.password = trim(read_file(config.password_file));
-  if (model_.tls) tls_.emplace(config.ca_file, true);
   for (const RedisUrl& url : config.redis) {
     if (master_name_.empty()) {
       seeds_.push_back(&connection_to(url.host, url.port));
@@ -99,10 +99,14 @@ void RedisClient::dispatch(const std::shared_ptr<Call>& call, RedisConnection* c
   if (call->asking) connection->send({"ASKING"}, nullptr);
   commands_ += connection->is_ready() ? 1 : 0;
   connection->send(call->command, [this, call, connection](const redisReply* reply) {
-    if (reply != nullptr && reply->type == REDIS_REPLY_ERROR) {
-      redirect(call, *connection, text_of(*reply));
-    } else {
+    if (reply == nullptr || reply->type != REDIS_REPLY_ERROR) {
       call->finish(reply);
+      return;
+    }
+    try {
+      redirect(call, *connection, text_of(*reply));
+    } catch (const std::bad_alloc&) {
+      call->finish(nullptr);
     }
   });
 }
@@ -192,7 +196,7 @@ void RedisClient::use_slots(const redisReply& reply, RedisConnection& asked) {
               &connection_to(host.empty() ? asked.url().host : host,
                              static_cast<std::uint16_t>(master[1]->integer)));
   }
-  masters_ = {owners_.begin(), owners_.end()};
+  masters_ = std::set(owners_.begin(), owners_.end());
   masters_.erase(nullptr);
 }
 

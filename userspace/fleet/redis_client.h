@@ -48,7 +48,7 @@ class RedisClient {
   Loop& loop_;
   RedisUrl model_;  // the scheme and credentials of every data server
   std::string master_name_;
-  std::optional<TlsClient> tls_;
+  std::optional<RedisTls> tls_;
   std::vector<std::unique_ptr<RedisConnection>> sentinels_;
   std::map<std::pair<std::string, std::uint16_t>, RedisConnection> servers_;
   std::vector<RedisConnection*> seeds_;   // whom to ask about the topology

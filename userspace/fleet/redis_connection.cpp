@@ -12,10 +12,12 @@ constexpr Nanos probe_interval = 250ms;
 constexpr Nanos give_up_after = 1500ms;
 constexpr unsigned max_late_replies = 3;
 constexpr std::size_t max_pending = 1 << 16;
+// Short enough to fit in a std::string without allocating.
+constexpr const char* out_of_memory = "out of memory";
 
 }  // namespace
 
-RedisConnection::RedisConnection(Loop& loop, RedisUrl url, const TlsClient* tls, bool sentinel)
+RedisConnection::RedisConnection(Loop& loop, RedisUrl url, const RedisTls* tls, bool sentinel)
     : Task(loop), url_(std::move(url)), tls_(tls), sentinel_(sentinel) {
   tick(patience_);
 }
@@ -42,25 +44,42 @@ void RedisConnection::queue(const Command& command, OnReply on_reply) {
       redisFormatCommandArgv(&text, static_cast<int>(words.size()), words.data(), sizes.data());
   if (size < 0) throw std::bad_alloc();
   const Owned<char, redisFreeCommand> owned(text);
-  out_ += {text, static_cast<std::size_t>(size)};
+  // Replies are matched to commands by their order, so both are kept or neither.
   pending_.push_back({loop().now(), std::move(on_reply)});
+  try {
+    out_ += {text, static_cast<std::size_t>(size)};
+  } catch (const std::bad_alloc&) {
+    pending_.pop_back();
+    throw;
+  }
   wake();
 }
 
 void RedisConnection::tick(Nanos patience) {
   patience_ = patience;
+  try {
+    keep_alive();
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory);
+  } catch (const std::system_error&) {
+    attempted_ = loop().now();
+    fail("no thread could be started to resolve the name");
+  }
+}
+
+void RedisConnection::keep_alive() {
   const Instant now = loop().now();
   if (resolving_.valid()) {
     if (resolving_.wait_for(0s) == std::future_status::ready) connect(resolving_.get());
   } else if (!stream_) {
     if (now - attempted_ < retry_pause) return;
-    if (const auto literal = Address::parse(url_.host)) {
+    if (const auto literal = Address::parse_literal(url_.host)) {
       connect({*literal});
     } else {
       resolving_ = std::async(std::launch::async, resolve, url_.host);
     }
   } else if (!established_ || !pending_.empty()) {
-    if (now - (established_ ? pending_.front().sent : attempted_) > give_up_after + patience)
+    if (now - (established_ ? pending_.front().sent : attempted_) > give_up_after + patience_)
       fail("it does not answer");
   } else if (now - probed_ >= probe_interval) {
     probed_ = now;
@@ -86,8 +105,9 @@ void RedisConnection::connect(const std::vector<Address>& addresses) {
     return;
   }
   stream_ = std::make_unique<Stream>(loop(), std::move(fd), this);
-  if (tls_ != nullptr) stream_->start_tls(tls_->session(url_.host));
+  if (tls_ != nullptr) stream_->start_tls(tls_->session(url_.host, handshake_));
   reader_.reset(redisReaderCreate());
+  if (!reader_) throw std::bad_alloc();
 }
 
 void RedisConnection::greet() {
@@ -113,8 +133,17 @@ void RedisConnection::greet() {
   });
 }
 
+// After a failed allocation, part of a reply may be gone. Only a new connection is sure to be in
+// step.
 void RedisConnection::run() {
-  if (!stream_) return;
+  try {
+    if (stream_) exchange_bytes();
+  } catch (const std::bad_alloc&) {
+    fail(out_of_memory);
+  }
+}
+
+void RedisConnection::exchange_bytes() {
   if (!established_) {
     established_ = stream_->establish();
     if (established_) greet();
@@ -126,8 +155,15 @@ void RedisConnection::run() {
   } else if (!rejection_.empty()) {
     fail(std::exchange(rejection_, {}));
   } else if (stream_->failed() || stream_->ended()) {
-    fail(stream_->failure());
+    fail(why_stream_failed());
   }
+}
+
+std::string RedisConnection::why_stream_failed() const {
+  std::string failure = stream_->failure();
+  if (heard_from_) return failure;
+  if (stream_->tls() != nullptr) return tls_->explain(*stream_->tls(), handshake_, failure);
+  return established_ ? failure + "; if it expects TLS, write rediss:// in fleet.redis" : failure;
 }
 
 bool RedisConnection::read_replies() {
@@ -143,25 +179,32 @@ bool RedisConnection::read_replies() {
     if (parsed == nullptr) return true;
     const Owned<void, freeReplyObject> reply(parsed);
     if (pending_.empty()) return false;
+    heard_from_ = true;
     const Pending answered = std::move(pending_.front());
     pending_.pop_front();
     late_replies_ = loop().now() - answered.sent > patience_ ? late_replies_ + 1 : 0;
-    // A master that is demoted keeps its connections, and its name may now be another server's.
     const auto* answer = static_cast<const redisReply*>(parsed);
+    if (answered.on_reply) answered.on_reply(answer);
+    // A master that is demoted keeps its connections, and its name may now be another server's.
     if (answer->type == REDIS_REPLY_ERROR &&
         text_of(*answer).find("READONLY") != std::string_view::npos)
       rejection_ = "it is a read-only replica";
-    if (answered.on_reply) answered.on_reply(answer);
   }
 }
 
 void RedisConnection::fail(std::string why) {
   failure_ = std::move(why);
-  ready_ = established_ = false;
+  ready_ = established_ = heard_from_ = false;
   stream_.reset();
   out_.clear();
-  for (const Pending& lost : std::exchange(pending_, {})) {
-    if (lost.on_reply) lost.on_reply(nullptr);
+  while (!pending_.empty()) {
+    const OnReply on_reply = std::move(pending_.front().on_reply);
+    pending_.pop_front();
+    try {
+      if (on_reply) on_reply(nullptr);
+    } catch (const std::bad_alloc&) {
+      failure_ = out_of_memory;  // the other callers must still be told
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/address.h"
+#include "fleet/redis_tls.h"
 #include "net/stream.h"
 #include "policy/redis_url.h"
 
@@ -29,7 +30,7 @@ inline std::span<redisReply* const> items_of(const redisReply* reply) {
 class RedisConnection final : public Task {
  public:
   // `tls` may be null. A sentinel often needs no password where its servers do.
-  RedisConnection(Loop& loop, RedisUrl url, const TlsClient* tls, bool sentinel);
+  RedisConnection(Loop& loop, RedisUrl url, const RedisTls* tls, bool sentinel);
   ~RedisConnection() override;
 
   // Fails at once unless it is ready.
@@ -52,16 +53,20 @@ class RedisConnection final : public Task {
   };
 
   void run() override;
+  void exchange_bytes();
+  void keep_alive();
   void connect(const std::vector<Address>& addresses);
   void greet();
   void queue(const Command& command, OnReply on_reply);
   bool read_replies();
+  std::string why_stream_failed() const;
   void fail(std::string why);
 
   RedisUrl url_;
-  const TlsClient* tls_;
+  const RedisTls* tls_;
   bool sentinel_;
   std::future<std::vector<Address>> resolving_;
+  RedisTls::Handshake handshake_;
   std::unique_ptr<Stream> stream_;
   Owned<redisReader, redisReaderFree> reader_;
   Buffer out_;
@@ -72,6 +77,7 @@ class RedisConnection final : public Task {
   std::size_t attempts_ = 0;
   unsigned late_replies_ = 0;
   bool established_ = false;
+  bool heard_from_ = false;
   bool ready_ = false;
   std::string rejection_;
   std::string failure_ = "not connected yet";

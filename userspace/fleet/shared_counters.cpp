@@ -26,7 +26,13 @@ struct SharedCounters::Search {
       : pattern(std::move(keys)), done(std::move(report)) {}
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
-  ~Search() { done(complete); }
+  ~Search() {
+    try {
+      done(complete && std::uncaught_exceptions() == 0);
+    } catch (const std::bad_alloc&) {
+      return;  // a destructor must not throw, and a report that never comes counts as a failure
+    }
+  }
 
   std::string pattern;
   std::function<void(bool)> done;

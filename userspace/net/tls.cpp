@@ -43,6 +43,19 @@ void load_authorities(SSL_CTX* context, const std::filesystem::path& file) {
   }
 }
 
+void load_certificate(SSL_CTX* context, const std::filesystem::path& chain,
+                      const std::filesystem::path& key) {
+  if (SSL_CTX_use_certificate_chain_file(context, chain.c_str()) != 1) {
+    throw Error("cannot load the certificate {}: {}; it must be a PEM chain", chain.string(),
+                last_error());
+  }
+  if (SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1 ||
+      SSL_CTX_check_private_key(context) != 1) {
+    throw Error("cannot use the key {}: {}; it must be the unencrypted PEM key of {}", key.string(),
+                last_error(), chain.string());
+  }
+}
+
 int choose_protocol(SSL* /*session*/, const unsigned char** chosen, unsigned char* length,
                     const unsigned char* offered, unsigned offered_length, void* /*unused*/) {
   static constexpr std::string_view ours = "\x02h2\x08http/1.1\x08http/1.0";
@@ -88,16 +101,7 @@ void free_tls_context(SSL_CTX* context) {
 
 TlsServer::TlsServer(const Options& options) {
   for (const auto& [chain, key] : options.certificates) {
-    SSL_CTX* context = contexts_.emplace_back(make_context(TLS_server_method())).get();
-    if (SSL_CTX_use_certificate_chain_file(context, chain.c_str()) != 1) {
-      throw Error("cannot load the certificate {}: {}; it must be a PEM chain", chain.string(),
-                  last_error());
-    }
-    if (SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1 ||
-        SSL_CTX_check_private_key(context) != 1) {
-      throw Error("cannot use the key {}: {}; it must be the unencrypted PEM key of {}",
-                  key.string(), last_error(), chain.string());
-    }
+    load_certificate(contexts_.emplace_back(make_context(TLS_server_method())).get(), chain, key);
   }
   SSL_CTX* context = contexts_.at(0).get();
   SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20");
@@ -149,6 +153,10 @@ TlsClient::TlsClient(const std::filesystem::path& ca_file, bool verify)
     load_authorities(context_.get(), ca_file);
   }
   SSL_CTX_set_verify(context_.get(), verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
+}
+
+void TlsClient::present(const std::filesystem::path& chain, const std::filesystem::path& key) {
+  load_certificate(context_.get(), chain, key);
 }
 
 TlsSession TlsClient::session(const std::string& host) const {

@@ -45,6 +45,9 @@ class TlsClient {
   // With no `ca_file`, the system's authorities are trusted.
   TlsClient(const std::filesystem::path& ca_file, bool verify);
 
+  // For servers that ask for a client certificate. Call it before `session`.
+  void present(const std::filesystem::path& chain, const std::filesystem::path& key);
+
   TlsSession session(const std::string& host) const;
 
  private:

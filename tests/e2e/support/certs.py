@@ -9,10 +9,13 @@ class Authority:
         self.folder = folder
         self.cert, self.key = self._make(name, [])
 
-    def _make(self, name, options):
+    def _make(self, name, options, seconds_left=None):
         cert, key = (str(self.folder / f"{name}.{suffix}") for suffix in ("pem", "key"))
+        days = 90
+        clock = [] if seconds_left is None else ["faketime", "-f", f"{seconds_left - days * 86400:+}"]
         subprocess.run(
             [
+                *clock,
                 "openssl",
                 "req",
                 "-x509",
@@ -22,7 +25,7 @@ class Authority:
                 "ec_paramgen_curve:P-256",
                 "-nodes",
                 "-days",
-                "2",
+                str(days),
                 "-subj",
                 f"/CN={name}",
                 "-out",
@@ -36,7 +39,7 @@ class Authority:
         )
         return cert, key
 
-    def issue(self, name, alternatives=None, options=()):
+    def issue(self, name, alternatives=None, options=(), seconds_left=None):
         return self._make(
             name,
             [
@@ -50,6 +53,7 @@ class Authority:
                 f"subjectAltName={alternatives or 'DNS:' + name}",
                 *options,
             ],
+            seconds_left,
         )
 
     def localhost(self):
