@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "policy/fresh_allowances.h"
 #include "policy/lint.h"
 #include "policy/settings.h"
 #include "policy/version.h"
@@ -135,7 +136,10 @@ Manager::Loaded Manager::prepare(ConfigSource source, Config config,
   auto identifier =
       std::make_shared<Identifier>(config.identity, fetcher_, loaded_.identifier.get());
   for (std::string& warning : lint(config, Now::read().wall)) notes.push_back(std::move(warning));
-  return {std::move(source), std::move(config), std::move(identifier), shim};
+  for (std::string& problem : problems_in(config)) notes.push_back(std::move(problem));
+  Certificates certificates(config, loaded_.identifier ? &loaded_.certificates : nullptr);
+  return {std::move(source), std::move(config), std::move(identifier), shim,
+          std::move(certificates)};
 }
 
 std::set<std::string> Manager::interfaces_for(const Config& config) const {
@@ -187,7 +191,7 @@ Receipt Manager::reload(const std::string& who) {
     std::vector<std::string> notes;
     Loaded loaded = prepare(source, load_config(source), notes);
     receipt = commit({who, "reload"}, file_edits(source.text), std::move(loaded));
-    receipt.notes = std::move(notes);
+    receipt.notes.insert(receipt.notes.end(), notes.begin(), notes.end());
   } catch (const std::runtime_error& error) {
     troubles_["reload"] =
         fmt::format("the last reload failed, and the earlier policy stays: {}", error.what());
@@ -201,6 +205,8 @@ Receipt Manager::reload(const std::string& who) {
     }
   }
   for (const std::string& note : receipt.notes) spdlog::warn("{}", note);
+  std::ranges::move(loaded_.certificates.findings(Now::read().wall).all(),
+                    std::back_inserter(receipt.notes));
   return receipt;
 }
 
@@ -286,6 +292,7 @@ Receipt Manager::commit(const Author& author, std::vector<Edit> edits, std::opti
     throw Error("more than {} keys would have been added", max_added_keys);
   auto policy =
       std::make_shared<Policy>((loaded ? *loaded : loaded_).config, adjustments, now.wall);
+  std::vector<std::string> notes = fresh_allowances(*this->policy(), *policy);
   std::vector<FleetChange> posted;
   if (author.fleet) posted = FleetChanges::post(healthy_fleet(), author.who, edits);
 
@@ -318,7 +325,7 @@ Receipt Manager::commit(const Author& author, std::vector<Edit> edits, std::opti
   adjustments_ = std::move(adjustments);
   put_in_force(std::move(policy));
   if (news) spdlog::info("change {} by {}: {}", revision_, author.who, printable(author.action));
-  Receipt receipt{revision_, edits.size()};
+  Receipt receipt{revision_, edits.size(), std::move(notes)};
   if (fleet_ && !author.fleet && std::ranges::any_of(edits, [&](const Edit& edit) {
         return fleet_changes_.is_shared(edit.subject);
       })) {
@@ -337,6 +344,7 @@ void Manager::put_in_force(std::shared_ptr<const Policy> policy) {
   }
   access_log_.write_to(policy->config().daemon.access_log);
   policy_version_ = version_of(*policy);
+  config_problems_ = problems_in(policy->config());
   if (fleet_) fleet_->configure(policy->config(), policy_version_);
   loaded_.identifier->maintain(loop_.now());
   core_.snapshots.publish(std::make_shared<Snapshot>(Snapshot{policy, loaded_.identifier}));
@@ -375,7 +383,15 @@ void Manager::maintain() {
   });
   if (troubles_.contains("kernel")) attempt("kernel", [this] { tables_.apply(*policy()); });
   if (fleet_changes_.has_pending()) take_fleet_changes();
+  log_certificates(now.wall);
   summarise();
+}
+
+void Manager::log_certificates(WallTime now) {
+  Certificates::Findings findings = loaded_.certificates.findings(now);
+  if (findings == logged_certificates_) return;
+  for (const std::string& finding : findings.all()) spdlog::warn("{}", finding);
+  logged_certificates_ = std::move(findings);
 }
 
 void Manager::attempt(const std::string& what, const std::function<void()>& work) {
@@ -414,6 +430,9 @@ void Manager::summarise() {
     all.insert(all.end(), more.begin(), more.end());
   };
   add(shim_setups_.get()->upstreams->problems());
+  add(config_problems_);
+  Certificates::Findings certificates = loaded_.certificates.findings(Now::read().wall);
+  add(certificates.problems);
   add(loaded_.identifier->problems());
   add({access_log_.problem()});
   for (const auto& [what, trouble] : troubles_) all.push_back(trouble);
@@ -422,6 +441,7 @@ void Manager::summarise() {
   std::erase(all, "");
   auto made =
       std::make_shared<Summary>(Summary{policy(), policy_version_, revision_, std::move(all)});
+  made->warnings = std::move(certificates.warnings);
   if (const Guard* guard = tables_.guard()) {
     made->interfaces = guard->interfaces();
     made->packets = guard->maps().totals();

@@ -10,6 +10,7 @@
 #include "manage/tables.h"
 #include "net/loop.h"
 #include "policy/load.h"
+#include "shim/certificates.h"
 #include "shim/setup.h"
 #include "telemetry/access_log.h"
 
@@ -35,6 +36,7 @@ struct Summary {
   std::vector<std::string> problems;
   std::vector<InterfaceStatus> interfaces{};
   PacketTotals packets{};
+  std::vector<std::string> warnings{};  // of what will become a problem
 };
 
 // The policy's life cycle. Every change is checked, then stored, then put in force, in that order,
@@ -96,6 +98,7 @@ class Manager {
     Config config;
     std::shared_ptr<const Identifier> identifier;
     std::shared_ptr<const ShimSetup> shim;  // until it is published
+    Certificates certificates{};
   };
 
   // Returns the interfaces to guard.
@@ -110,6 +113,7 @@ class Manager {
   void put_in_force(std::shared_ptr<const Policy> policy);
   void take_fleet_changes();
   void summarise();
+  void log_certificates(WallTime now);
   void drop_expired_listings(WallTime now);
   // For work that nobody is waiting on: a failure shows in `problems` until it next succeeds.
   void attempt(const std::string& what, const std::function<void()>& work);
@@ -123,6 +127,8 @@ class Manager {
   Adjustments adjustments_;
   std::set<std::string> detached_;  // named in the file, but detached until the next start
   std::map<std::string, std::string> troubles_;
+  std::vector<std::string> config_problems_;
+  Certificates::Findings logged_certificates_;
   std::mutex shim_mutex_;  // keeps a DNS refresh from undoing a reload
   Published<ShimSetup> shim_setups_;
   Fetcher fetcher_;
