@@ -68,8 +68,7 @@ std::string RedisTls::explain(const SSL& session, const Handshake& handshake,
                        dates ? "renew it, or correct this host's clock"
                              : "set fleet.ca_file to the CA that issued it");
   }
-  const std::string cause =
-      handshake.alert ? SSL_alert_desc_string_long(*handshake.alert) : failure;
+  std::string cause = handshake.alert ? SSL_alert_desc_string_long(*handshake.alert) : failure;
   if (!handshake.asked_for_certificate) return cause;
   return has_certificate_
              ? fmt::format("it refused the client certificate ({}); check fleet.cert", cause)
