@@ -3,7 +3,7 @@
 import pytest
 
 from support.client import at_once, eventually, get, statuses
-from support.daemon import ROOMY, key_table
+from support.daemon import ROOMY, edgelimitctl, key_table
 from test_hooks import CHECK, call, check, field
 
 SIGN_IN = '[[rule]]\nname = "sign-in"\ncount = "failures"\nsliding = { limit = 10, window = "15m" }\n'
@@ -41,7 +41,9 @@ def test_hooks_refuse_a_counter_that_was_spent_through_the_shim(start):
     assert check(X_Forwarded_For="198.51.100.8").status == 200
 
 
-def test_a_rule_that_a_hook_cannot_count_is_a_problem_in_status(start):
+def test_a_rule_that_a_hook_cannot_count_is_a_problem_in_check_and_status(start):
     daemon = start({"hook.listen": "127.0.0.1:8081"}, SIGN_IN)
     (problem,) = eventually(lambda: daemon.status()["problems"], 3)
     assert "sign-in" in problem and "hook" in problem
+    checked = edgelimitctl("check", daemon.config)
+    assert checked.returncode == 1 and problem in checked.stdout + checked.stderr

@@ -340,6 +340,7 @@ Nanos Admission::pace(std::size_t bytes, Instant now) {
 }
 
 void Admission::let_go_of_policy() {
+  if (!snapshot_) return;
   // An attempt whose outcome never became known stays charged.
   for (const Ticket::Hold& attempt : ticket_.attempts) settle_attempt(attempt, true, now_);
   ticket_.attempts.clear();

@@ -12,6 +12,15 @@ bool has_blank(std::string_view text) {
   return text.find(' ') != nowhere || text.find('\t') != nowhere;
 }
 
+bool is_one_value(std::string_view text) {
+  return !text.empty() && !is_space(text.front()) && !is_space(text.back()) &&
+         text.find(',') == nowhere && text.find('\n') == nowhere;
+}
+
+Credential api_key(std::string_view key) {
+  return {Carrier::api_key, key, "X-API-Key: ", key};
+}
+
 std::string_view take_word(std::string_view& text) {
   const std::string_view word = take_while(text, [](char c) { return !is_space(c); });
   text = trim(text);
@@ -44,6 +53,12 @@ std::string_view take_run(std::string_view& list, Predicate continues) {
 bool CredentialReader::read(const Credentials& shown, std::span<const std::string> cookie_names) {
   credentials_.clear();
   too_many_ = false;
+  // One plain key is the usual case, and needs no splitting or comparing.
+  const std::string_view key = shown.api_key;
+  if (shown.authorization.empty() && cookie_names.empty() && is_one_value(key)) {
+    credentials_.push_back(api_key(key));
+    return true;
+  }
   for (std::string_view lines = shown.api_key; !lines.empty() && !too_many_;)
     read_api_keys(trim(take_until(lines, '\n')));
   for (std::string_view lines = shown.authorization; !lines.empty() && !too_many_;)
@@ -66,12 +81,9 @@ void CredentialReader::add(const Credential& credential) {
 
 // A comma may be part of a key or may join two, so both readings count.
 void CredentialReader::read_api_keys(std::string_view line) {
-  const auto add_key = [&](std::string_view key) {
-    add({Carrier::api_key, key, "X-API-Key: ", key});
-  };
-  add_key(line);
+  add(api_key(line));
   if (line.find(',') == nowhere) return;
-  while (!line.empty() && !too_many_) add_key(trim(take_until(line, ',')));
+  while (!line.empty() && !too_many_) add(api_key(trim(take_until(line, ','))));
 }
 
 // Schemes such as Digest have commas of their own, between parameters.
