@@ -81,8 +81,8 @@ bool Admission::decide(const Request& request, Now now) {
     verdict = {.cause = verdict.awaited, .overloaded = true};
   }
   make_decision(verdict);
-  if (!request.is_real()) return true;
   if (decision_.status == 0) identification_.refund_checks(now_);
+  if (!request.is_real()) return true;
   climb_ladder(request);
   record(request);
   return true;
