@@ -4,7 +4,8 @@ edgelimit_library(policy policy PUBLIC limiter PRIVATE PkgConfig::tomlplusplus B
 edgelimit_library(identity identity PUBLIC policy
                   PRIVATE PkgConfig::cjose PkgConfig::libcurl Boost::json OpenSSL::Crypto spdlog::spdlog)
 edgelimit_library(net net PUBLIC base OpenSSL::SSL)
-edgelimit_library(http http PUBLIC net PRIVATE PkgConfig::libnghttp2)
+edgelimit_library(resources resources PUBLIC base)
+edgelimit_library(http http PUBLIC net resources PRIVATE PkgConfig::libnghttp2)
 edgelimit_library(telemetry telemetry PUBLIC policy PRIVATE Boost::json spdlog::spdlog)
 edgelimit_library(fleet fleet PUBLIC policy PRIVATE net PkgConfig::hiredis spdlog::spdlog)
 edgelimit_embed(fleet fleet/board.lua fleet/counter.lua)

@@ -78,6 +78,14 @@ void show_status(const Invocation& invocation) {
                      nonzero_counts(to_json(status.packets()).at("by_reason").as_object())));
     line("blocks", fmt::format("{} in force", status.blocked_sources()));
   }
+  for (const auto& each : status.resources()) {
+    const int shift = each.name() == "memory" ? 20 : 0;
+    line("resource",
+         fmt::format("{}: {} of {}{}{}{}", each.name(), each.used() >> shift,
+                     each.capacity() >> shift, shift != 0 ? " MiB" : "",
+                     each.refusals() != 0 ? fmt::format(", {} turned away", each.refusals()) : "",
+                     each.scarce() ? ", scarce" : ""));
+  }
   for (const auto& table : status.tables()) {
     line("table",
          fmt::format("{}: {} of {}{}{}", table.name(), table.used(), table.capacity(),
@@ -88,6 +96,7 @@ void show_status(const Invocation& invocation) {
     line("fleet", fmt::format("{}, {} requests admitted on this node's share",
                               status.fleet().state(), status.fleet().admitted_alone()));
   }
+  section("Heaviest holders", status.holders());
   section("Nodes", status.fleet().nodes());
   section("Exemptions", status.exemptions());
 }

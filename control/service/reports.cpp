@@ -40,6 +40,28 @@ void fill_kernel(const Health& health, api::Status& status) {
   }
 }
 
+void fill_resources(const Health& health, api::Status& status) {
+  std::set<std::pair<Holder::Kind, std::uint64_t>> listed;
+  for (const ResourceReport& report : health.resources) {
+    api::Status::Resource& resource = *status.add_resources();
+    resource.set_name(std::string(name_of(report.resource, resource_names)));
+    resource.set_used(report.usage.used);
+    resource.set_capacity(report.usage.capacity);
+    resource.set_refusals(report.usage.refusals);
+    resource.set_scarce(report.usage.scarce);
+    for (const Ledger::Entry& each : report.census.heaviest) {
+      if (!listed.emplace(each.kind, each.key).second) continue;
+      api::Status::Holder& holder = *status.add_holders();
+      holder.set_holder(name_of(each, health.policy->prefixes()));
+      holder.set_kind(std::string(name_of(each.kind, holder_kind_names)));
+      holder.set_connections(each.amounts.connections);
+      holder.set_memory(each.amounts.memory);
+      holder.set_descriptors(each.amounts.descriptors);
+      holder.set_ports(each.amounts.ports);
+    }
+  }
+}
+
 void fill_fleet(const FleetStatus& from, api::Status::Fleet& fleet) {
   fleet.set_state(from.problem.empty() ? "ok" : "degraded");
   fleet.set_admitted_alone(from.admitted_alone);
@@ -80,6 +102,7 @@ api::Status status(Manager& manager, const Vitals& vitals) {
   for (const auto& [reason, count] : health.totals.rejected_tokens)
     (*status.mutable_rejected_tokens())[reason] = count;
   fill_kernel(health, status);
+  fill_resources(health, status);
   if (health.fleet) fill_fleet(*health.fleet, *status.mutable_fleet());
   for (const auto& [name, usage] : health.tables) {
     api::Status::Table& table = *status.add_tables();

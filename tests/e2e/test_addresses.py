@@ -123,7 +123,7 @@ PROXY_V2 = (
 @pytest.mark.parametrize("header", [PROXY_V1, PROXY_V2])
 @pytest.mark.parametrize("tls", [False, True])
 def test_a_proxy_header_names_the_client(start, authority, header, tls):
-    start(authority.shim_settings())
+    start({**authority.shim_settings(), "shim.proxy_protocol": True})
     with connect(PROXY, port=8443 if tls else 8080) as raw:
         for byte in header:
             raw.sendall(bytes([byte]))

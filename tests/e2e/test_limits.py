@@ -263,11 +263,10 @@ class TestHttp2:
 class TestShim:
     def test_a_known_source_may_hold_16_times_the_connections(self, capped):
         capped({**ROOMY, "shim.max_connections_per_source": 3}, key_table("k1"))
-        held = [connect()]
-        ask(held[0], key="k1")
-        held += [connect() for _ in range(47)]
+        get(key="k1")
+        held = [connect() for _ in range(48)]
         assert {ask(connection).status for connection in held} == {200}
-        assert all(is_closed(connect(), 10) for _ in range(500))
+        assert all(is_closed(connection, 10) for connection in [connect() for _ in range(500)])
 
     @pytest.mark.parametrize("size, status", [(63 << 10, 200), (65 << 10, 502), (128 * MIB, 502)])
     def test_only_a_request_under_64_kib_is_sent_again(self, capped, upstream, size, status):

@@ -96,7 +96,8 @@ class RecordingDoor final : public Door, public Sleeper {
 inline Transcript converse(decltype(make_http1_session) make_session, std::string_view input,
                            std::size_t piece, bool from_proxy) {
   RecordingDoor door;
-  Channel channel{door, door, {.address = {}, .shared = from_proxy}};
+  Ledger ledger;
+  Channel channel{door, ledger, door, {.address = {}, .shared = from_proxy}};
   Instant now{1h};
   std::unique_ptr<Session> session = make_session(channel, now);
   const auto settle = [&] {
@@ -105,6 +106,7 @@ inline Transcript converse(decltype(make_http1_session) make_session, std::strin
       door.transcript.output += channel.out.view();
       channel.out.clear();
     }
+    session->account(now);
   };
   while (!input.empty() && channel.close == Channel::Close::no) {
     const std::string_view next = input.substr(0, std::min(piece, channel.in.room()));

@@ -47,11 +47,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is answering 502 or 504 for its upstream."
       - alert: EdgelimitSheddingConnections
-        expr: rate(edgelimit_connections_shed_total[5m]) > 0
+        expr: rate(edgelimit_resource_refusals_total[5m]) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} is out of file descriptors."
+          summary: "{{ $labels.instance }} is short of {{ $labels.resource }}; edgelimitctl status says who holds the most."
       - alert: EdgelimitFleetDegraded
         expr: edgelimit_fleet_degraded > 0
         for: 1m

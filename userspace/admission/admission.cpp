@@ -84,6 +84,8 @@ bool Admission::decide(const Request& request, Now now) {
   if (decision_.status == 0) identification_.refund_checks(now_);
   if (!request.is_real()) return true;
   climb_ladder(request);
+  // It may be a customer's, and a customer is over no anonymous limit.
+  if (decision_.status == 429 && identification_.is_unsure()) decision_.status = 503;
   record(request);
   return true;
 }
@@ -115,7 +117,21 @@ bool Admission::prepare(const Request& request) {
     turn_away(request, 400, Count::malformed, too_many_credentials);
   if (result != Identification::Result::done) return false;
   make_plan(request, readings);
-  return true;
+  return request.room == nullptr || reserve_room(request);
+}
+
+bool Admission::reserve_room(const Request& request) {
+  const Room::Answer answer = request.room->reserve(facts_.principal, now_.steady);
+  if (answer == Room::Answer::granted) return true;
+  if (answer == Room::Answer::scarce) {
+    turn_away(request, 503, Count::overloaded);
+    decision_.close = false;
+    return false;
+  }
+  turn_away(request, 429, Count::hoarded_connections,
+            "Too many connections or requests are in progress for this client.");
+  gate_.strike(policy(), facts_.address, false, now_);
+  return false;
 }
 
 void Admission::turn_away(const Request& request, unsigned status, Count count,

@@ -17,6 +17,22 @@ enum class Via : std::uint8_t {
 };
 constexpr std::array<std::string_view, 5> via_names{"shim", "hook", "grpc", "replay", "explain"};
 
+// Where a front end keeps a request while it is in progress, if it does.
+class Room {
+ public:
+  enum class Answer : std::uint8_t {
+    granted,
+    over_bound,  // its holder holds as much as one client may
+    scarce       // its holder has more than its share of something that is running out
+  };
+
+  // Enters the request under the principal, or else under its source. It may be called again.
+  virtual Answer reserve(const Principal* principal, Instant now) = 0;
+
+ protected:
+  ~Room() = default;
+};
+
 // A request, whatever brought it. The views must last until the admission is finished.
 struct Request {
   Via via = Via::shim;
@@ -32,6 +48,7 @@ struct Request {
   const Principal* vouched = nullptr;
   std::uint32_t cost = 0;       // if not 0, what it takes from every rule
   bool own_connection = false;  // no other client shares it, so it may be held up or closed
+  Room* room = nullptr;
 
   bool is_real() const { return via != Via::replay && via != Via::explain; }
 };
@@ -98,6 +115,7 @@ class Admission final {
 
   bool prepare(const Request& request);
   void make_plan(const Request& request, std::span<const std::string> readings);
+  bool reserve_room(const Request& request);
   bool ask_fleet(const Request& request);
   Verdict charge(const Request& request);
   bool await_attempts(const Demand& demand);

@@ -35,7 +35,8 @@ void AdmittingExchange::read_request(Via via, std::string_view method, bool trus
             .origin = head.get(Header::origin),
             .preflight = method == "OPTIONS" && head.has(Header::origin) &&
                          head.has(Header::preflight_method),
-            .credentials = read_credentials(via)};
+            .credentials = read_credentials(via),
+            .room = this};
 }
 
 // Whatever the upstream will get to see.
@@ -63,6 +64,57 @@ Credentials AdmittingExchange::read_credentials(Via via) {
     shown.api_key = api_keys_ = std::move(keys);
   }
   return shown;
+}
+
+Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now) {
+  Ledger& ledger = gate_.core.ledger;
+  Peer& peer = *client.peer;
+  if (principal == nullptr) {
+    holding.assign(ledger, gate_.holder_of(*asked_.address, now), {}, measure());
+  } else {
+    holding.assign(ledger, gate_.holder_of(*principal), principal->id.text, measure());
+    // From now on the connection does not suffer for what others at its address hold.
+    if (peer.holding.holder().kind == Holder::Kind::anonymous) {
+      peer.holding.assign_like(holding, peer.holding.amounts());
+      peer.on_trial = peer.holding.has_too_many_connections();
+    }
+  }
+  if (peer.on_trial) {
+    peer.holding.refresh();
+    peer.on_trial = peer.holding.has_too_many_connections();
+  }
+  has_room = false;
+  if (peer.on_trial || holding.is_over_bound()) {
+    orders.close = peer.on_trial;
+    return Answer::over_bound;
+  }
+  if (const std::optional<Resource> scarce = holding.unfair_use(Pressure::refusing, now)) {
+    ledger.count_refusal(*scarce, now);
+    return Answer::scarce;
+  }
+  has_room = true;
+  return Answer::granted;
+}
+
+void AdmittingExchange::assign_holder() {
+  if (asked_.address && client.peer->shared) {
+    holding.assign(gate_.core.ledger, gate_.holder_of(*asked_.address, loop_.now()), {}, {});
+  } else {
+    holding.assign_like(client.peer->holding, {});
+  }
+}
+
+std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
+  return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity();
+}
+
+void AdmittingExchange::give_way(unsigned status) {
+  if (client.head_sent || upstream_status_ != 0) {
+    orders.abort = true;
+    return;
+  }
+  if (stage_ == Stage::waiting) settle_attempts(0);
+  answer_error(status);
 }
 
 bool AdmittingExchange::advance() {
@@ -117,6 +169,9 @@ void AdmittingExchange::finish() {
     admission_.finish(asked_, client.head_sent ? status : client_left, upstream_status_, started_);
   timer_.cancel();
   presence_.reset();
+  for (std::string* joined : {&api_keys_, &authorizations_, &cookies_}) {
+    if (joined->capacity() > 1024) std::string().swap(*joined);
+  }
   asked_ = {};
   upstream_status_ = 0;
   stage_ = Stage::idle;

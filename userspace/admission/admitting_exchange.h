@@ -7,10 +7,11 @@ namespace edgelimit {
 
 // The part that the shim and the HTTP hook share: an exchange that goes through admission, sits
 // out its delay or hold without a thread, and only then acts on the decision.
-class AdmittingExchange : public Exchange {
+class AdmittingExchange : public Exchange, private Room {
  public:
   bool advance() final;
   void finish() override;
+  void give_way(unsigned status) override;
 
  protected:
   AdmittingExchange(Loop& loop, Gate& gate);
@@ -22,6 +23,7 @@ class AdmittingExchange : public Exchange {
   // Answers with a status of our own, and does nothing more.
   void answer_error(unsigned status, std::string_view detail = {});
 
+  std::size_t measure_extras(Amounts& amounts) const override;
   void settle_attempts(unsigned upstream_status);
 
   // The decision is due. After this, `carry_on` is called for as long as the exchange lasts.
@@ -39,6 +41,8 @@ class AdmittingExchange : public Exchange {
  private:
   enum class Stage : std::uint8_t { idle, deciding, suspended, waiting, acting };
 
+  Answer reserve(const Principal* principal, Instant now) final;
+  void assign_holder() final;
   Credentials read_credentials(Via via);
   std::function<void()> make_waker();
 

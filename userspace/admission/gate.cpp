@@ -3,34 +3,51 @@
 #include "fleet/fleet.h"
 
 namespace edgelimit {
+namespace {
 
-bool Gate::admit_connection(const Address& address, Ticket& slot) {
-  constexpr std::uint32_t known_factor = 16;
+// A principal or a known source may hold this many times as much as any other source.
+constexpr std::int64_t customer_factor = 16;
+
+Holder bounded(Holder holder, const Policy& policy, std::int64_t factor) {
+  constexpr std::int64_t buffered_per_source = 12 << 20;
+  if (!policy.enforces()) return holder;
+  const std::int64_t connections = policy.config().shim.max_connections_per_source;
+  if (connections != 0) holder.max_connections = factor * connections;
+  holder.max_buffered = factor * buffered_per_source;
+  return holder;
+}
+
+}  // namespace
+
+bool Gate::denies(const Address& address) {
   const Policy& current = policy();
-  const Config& config = current.config();
-  const Now now = Now::read();
-  const std::optional<Listed> listed = current.listed(address, now.wall);
-  if (listed == Listed::denied && !config.limits.dry_run) {
-    meter.add(Count::denied);
-    return false;
-  }
-  const std::uint32_t most = config.shim.max_connections_per_source;
-  if (listed || most == 0 || !current.enforces()) return true;
+  const bool denied = current.listed(address, std::chrono::system_clock::now()) == Listed::denied &&
+                      !current.config().limits.dry_run;
+  if (denied) meter.add(Count::denied);
+  return denied;
+}
 
-  static const Rule connections("(connections)", {.kind = Kind::concurrency}, {KeyPart::source});
+Holder Gate::holder_of(const Address& address, Instant now) {
+  const Policy& current = policy();
   const Source source = Source::of(address, current.prefixes());
-  const Facts facts{source.network(current.prefixes()).address, source};
-  const auto admits = [&](std::uint32_t permits) {
-    Demand demand{&connections, permits};
-    return core.limiter.decide(facts, {&demand, 1}, now, Spend::permits, slot).outcome ==
-           Outcome::passed;
-  };
-  if (admits(most) ||
-      (core.limiter.sources().is_known(source, now.steady) && admits(most * known_factor)))
-    return true;
-  meter.add(Count::hoarded_connections);
-  strike(current, address, false, now);
-  return false;
+  if (current.listed(address, std::chrono::system_clock::now()).value_or(Listed::denied) !=
+      Listed::denied) {
+    return {Holder::Kind::trusted, source.key};
+  }
+  return bounded({Holder::Kind::anonymous, source.key}, current,
+                 core.limiter.sources().is_known(source, now) ? customer_factor : 1);
+}
+
+Holder Gate::holder_of(const Principal& principal) {
+  const Holder holder{Holder::Kind::principal, principal.id.hash};
+  return principal.exempt ? holder : bounded(holder, policy(), customer_factor);
+}
+
+bool Gate::spare_if_balancer(const Address& peer, Instant now) {
+  if (!core.proxies.is_unlisted_balancer(peer, now)) return false;
+  // Longer than strikes are remembered, so that those earned meanwhile never come to a block.
+  core.limiter.sources().mark_known(Source::of(peer, policy().prefixes()), 2 * source_minute, now);
+  return true;
 }
 
 void Gate::release(std::vector<Ticket::Hold>& holds, Now now) {

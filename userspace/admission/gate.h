@@ -2,9 +2,11 @@
 
 #include <random>
 
+#include "admission/proxy_watch.h"
 #include "base/published.h"
 #include "identity/identifier.h"
 #include "identity/path_readings.h"
+#include "resources/ledger.h"
 #include "telemetry/telemetry.h"
 
 namespace edgelimit {
@@ -24,6 +26,8 @@ struct Core {
   Fleet* fleet = nullptr;
   Published<Snapshot> snapshots;
   Telemetry telemetry;
+  Ledger ledger;
+  ProxyWatch proxies;
   std::atomic<std::uint32_t> held{0};
   std::atomic<std::uint32_t> delayed{0};
 };
@@ -38,8 +42,15 @@ class Gate {
   const std::shared_ptr<const Snapshot>& snapshot() { return snapshots_.get(); }
   const Policy& policy() { return *snapshot()->policy; }
 
-  // Takes one of the source's connection slots. False if it is denied, or holds too many.
-  bool admit_connection(const Address& address, Ticket& slot);
+  // Whether the deny list turns the address away. If so, that is counted.
+  bool denies(const Address& address);
+  // Under whom the ledger counts what a client holds, and its bounds.
+  Holder holder_of(const Address& address, Instant now);
+  Holder holder_of(const Principal& principal);
+  // True for a private peer that forwards for many though it is not trusted. It is marked as known,
+  // so that the kernel does not block it and all its clients.
+  bool spare_if_balancer(const Address& peer, Instant now);
+
   void release(std::vector<Ticket::Hold>& holds, Now now);
 
   // Counts a strike, and announces a block if that earns one. Proxies and allowed hosts get none.

@@ -8,6 +8,7 @@ Identification::Result Identification::run(const Input& input) {
   owners_.clear();
   rejections_.clear();
   named_ = nullptr;
+  unchecked_ = false;
   if (!reader.read(input.credentials, input.snapshot.policy->config().identity.verify.cookies))
     return Result::too_many;
   input_ = &input;
@@ -38,6 +39,7 @@ bool Identification::try_each(std::span<const Credential> credentials) {
     Identity identity =
         identifier.identify(*input_->snapshot.policy, credential, input_->now, *this);
     pending |= identity.pending;
+    unchecked_ |= identity.unchecked;
     if (credential.carrier == Carrier::cookie && !credential.is_part)
       cookies_may_hold |= identity.pending || identity.principal != nullptr;
     if (identity.principal == nullptr) continue;

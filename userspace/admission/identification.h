@@ -32,6 +32,9 @@ class Identification final : private Inquiry {
   // Whom the upstream is told of: the first, unless its carrier proves another id as well.
   const Principal* named() const { return named_; }
 
+  // Nothing proved a principal, but one credential went unchecked for want of capacity.
+  bool is_unsure() const { return unchecked_ && principals_.empty(); }
+
   // The request was admitted, so the checks of its good credentials go back to its source's budget.
   void refund_checks(Now now);
   void clear();
@@ -61,6 +64,7 @@ class Identification final : private Inquiry {
   std::vector<const Principal*> principals_;
   std::vector<std::shared_ptr<const Principal>> owners_;
   const Principal* named_ = nullptr;
+  bool unchecked_ = false;
   std::vector<Check> checks_;
   std::vector<std::string> rejections_;  // of this run; only the last run's are counted
 };

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/out_of_memory.h"
 
 namespace edgelimit {
 
@@ -25,7 +26,7 @@ inline std::jthread start_ticker(std::string name, Nanos interval, std::function
         std::condition_variable_any stopped;
         std::unique_lock lock(mutex);
         while (!stopped.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); }))
-          tick();
+          unless_out_of_memory(tick);
       });
 }
 

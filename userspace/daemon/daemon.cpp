@@ -12,6 +12,7 @@
 #include "control/service/control_service.h"
 #include "daemon/http_thread.h"
 #include "daemon/privileges.h"
+#include "daemon/resource_keeper.h"
 #include "hook/hook_door.h"
 #include "hook/rpc_hooks.h"
 #include "manage/monitor_door.h"
@@ -59,8 +60,13 @@ class Daemon {
         control_server_({config.daemon.control}, config.daemon.control_tls),
         hook_server_(config.hook.grpc_listen, config.hook.tls) {
     vitals_.workers = config.daemon.workers != 0 ? config.daemon.workers : usable_cpus();
-    vitals_.open_connections = [this] { return sum_over_workers(&Server::open_connections); };
-    vitals_.shed_connections = [this] { return sum_over_workers(&Server::shed_connections); };
+    vitals_.open_connections = [this] {
+      std::uint64_t sum = 0;
+      for (HttpThread& worker : workers_) sum += worker.server().open_connections();
+      return sum;
+    };
+    monitor_ledger_.set_capacity(
+        {16 << 20, reserved_descriptors(SystemLimits::read().descriptors) / 8, unbounded});
     open_listeners(config);
     manager_.attach_at_start();
     loop_.watch(signals_.get(), signal_readiness_);
@@ -81,6 +87,8 @@ class Daemon {
     const std::shared_ptr<const Policy> policy = manager_.policy();
     const Config& config = policy->config();
     run_unprivileged(config.daemon.user, [&] { start_threads(config); });
+    resources_.measure_at_rest(loop_.now());
+    maintain_resources();
     if (config.shim.upstream.empty() && config.hook.listen.empty() &&
         config.hook.grpc_listen.empty()) {
       spdlog::warn("neither shim.upstream nor a hook is set, so no request is limited");
@@ -104,7 +112,7 @@ class Daemon {
     std::vector<Door*> hooks;
     for (unsigned i = 0; i < vitals_.workers; ++i) {
       Gate& gate = gates_.emplace_back(manager_.core());
-      HttpThread& worker = workers_.emplace_back();
+      HttpThread& worker = workers_.emplace_back(manager_.core().ledger);
       shims.push_back(&worker.add_door<ShimDoor>(worker.loop(), gate, manager_.shim_setups()));
       hooks.push_back(&worker.add_door<HookDoor>(worker.loop(), gate, hook_tls));
     }
@@ -149,19 +157,28 @@ class Daemon {
     if (config.daemon.metrics) monitor_.start("monitor");
   }
 
-  std::uint64_t sum_over_workers(std::uint64_t (Server::*count)() const) {
-    std::uint64_t sum = 0;
-    for (HttpThread& worker : workers_) sum += (worker.server().*count)();
-    return sum;
+  void maintain_resources() {
+    resources_.maintain(manager_.policy()->config().shim.upstream.size(), loop_.now());
   }
 
-  void watch_descriptors() {
-    const std::uint64_t shed = vitals_.shed_connections();
-    if (std::exchange(shed_so_far_, shed) != shed) scarce_until_ = loop_.now() + 5s;
-    manager_.set_trouble("descriptors", loop_.now() < scarce_until_
-                                            ? "descriptors are running out, so connections are "
-                                              "being closed; raise LimitNOFILE or ulimit -n"
-                                            : "");
+  // Strangers can make up such problems, so only a few are logged in any minute.
+  void log_new_problems() {
+    constexpr std::size_t most_a_minute = 16;
+    Core& core = manager_.core();
+    const Instant now = loop_.now();
+    std::erase_if(logged_until_, [&](const auto& entry) { return entry.second <= now; });
+    const auto is_new = [&](const std::string& key) {
+      return logged_until_.size() < most_a_minute && logged_until_.emplace(key, now + 1min).second;
+    };
+    for (const Resource resource : all_resources) {
+      const Ledger::Usage usage = core.ledger.usage(resource, now);
+      if (!usage.scarce || !is_new(std::string(name_of(resource, resource_names)))) continue;
+      spdlog::warn("{}", problem_in({resource, usage, core.ledger.census(resource)},
+                                    manager_.policy()->prefixes()));
+    }
+    for (const std::string& problem : core.proxies.problems(now)) {
+      if (is_new(problem)) spdlog::warn("{}", problem);
+    }
   }
 
   void on_signals() {
@@ -203,18 +220,20 @@ class Daemon {
   RpcServer hook_server_;
   std::deque<Gate> gates_;
   std::deque<HttpThread> workers_;
-  HttpThread monitor_;
+  Ledger monitor_ledger_;  // its own, so that neither a flood nor scrapers can starve the other
+  HttpThread monitor_{monitor_ledger_};
   std::vector<std::jthread> helpers_;
   std::jthread stopper_;
-  std::uint64_t shed_so_far_ = 0;
-  Instant scarce_until_;
+  ResourceKeeper resources_{manager_.core().ledger};
+  std::map<std::string, Instant> logged_until_;
 
   Job signal_reader_{loop_, [this] { on_signals(); }};
   Readiness signal_readiness_{&signal_reader_};
   Job upkeep_{loop_, [this] {
-                watch_descriptors();
-                manager_.maintain();
                 upkeep_timer_.wake_at(loop_.now() + 1s);
+                maintain_resources();
+                log_new_problems();
+                manager_.maintain();
               }};
   Timer upkeep_timer_{loop_, upkeep_};
 };

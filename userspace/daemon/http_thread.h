@@ -10,7 +10,7 @@ namespace edgelimit {
 // A thread with a loop of its own, and the doors and listeners that it serves.
 class HttpThread {
  public:
-  HttpThread() = default;
+  explicit HttpThread(Ledger& ledger) : server_(loop_, ledger) {}
   HttpThread(const HttpThread&) = delete;
   HttpThread& operator=(const HttpThread&) = delete;
   ~HttpThread() {
@@ -44,7 +44,7 @@ class HttpThread {
  private:
   Loop loop_;
   std::vector<std::unique_ptr<Door>> doors_;
-  Server server_{loop_};
+  Server server_;
   std::thread thread_;
 };
 

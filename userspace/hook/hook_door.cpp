@@ -4,14 +4,24 @@
 
 #include "admission/admitting_exchange.h"
 #include "admission/answers.h"
+#include "admission/client_address.h"
 #include "hook/forwarded_request.h"
+#include "identity/forwarded.h"
 
 namespace edgelimit {
 namespace {
 
+bool is_listed_caller(const Peer& peer, const Policy& policy) {
+  return peer.local || policy.may_call_hook(peer.address);
+}
+
+// A TLS listener completes no handshake without a client certificate.
 bool may_ask(const Peer& peer, const Policy& policy) {
-  // A TLS listener completes no handshake without a client certificate.
-  return peer.local || peer.tls || policy.may_call_hook(peer.address);
+  return peer.tls || is_listed_caller(peer, policy);
+}
+
+Holder as_caller(const Peer& peer, const Policy& policy) {
+  return {Holder::Kind::trusted, Source::of(peer.address, policy.prefixes()).key};
 }
 
 class CheckExchange final : public AdmittingExchange {
@@ -23,6 +33,11 @@ class CheckExchange final : public AdmittingExchange {
     const std::string_view path = Target::parse(head.target()).value_or(Target{}).path;
     for_nginx_ = path == "/check/nginx";
     read_request(Via::http_hook, head.get(Header::forwarded_method), true);
+    if (Peer& peer = *client.peer; peer.tls && !std::exchange(peer.shared, true)) {
+      peer.holding.assign(gate_.core.ledger, as_caller(peer, gate_.policy()), {},
+                          peer.holding.amounts());
+      peer.on_trial = false;
+    }
     if (client.fault != 0) {
       reject(client.fault, true);
     } else if (!may_ask(*client.peer, gate_.policy())) {
@@ -51,9 +66,16 @@ class CheckExchange final : public AdmittingExchange {
       return head.is_repeated(header) ? "" : head.get(header);
     };
     asked_.host = single(Header::forwarded_host);
-    if (!read_forwarded_source(head.joined(Header::forwarded_for, ",", space), gate_.policy(),
-                               asked_)) {
+    const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
+    const std::size_t comma = chain.rfind(',');
+    const std::string_view earlier = chain.substr(0, comma == std::string_view::npos ? 0 : comma);
+    asked_.address = parse_forwarded_entry(chain.substr(comma + 1));
+    if (!asked_.address) {
       wrong.emplace_back("X-Forwarded-For");
+    } else if (gate_.policy().is_trusted_proxy(*asked_.address)) {
+      asked_.address = client_named_by(*asked_.address, earlier, head, gate_, loop_.now());
+    } else {
+      watch_untrusted_peer(*asked_.address, earlier, head, gate_, loop_.now());
     }
     if (single(Header::forwarded_method).empty()) wrong.emplace_back("X-Forwarded-Method");
     if (head.is_repeated(Header::forwarded_host) ||
@@ -109,8 +131,17 @@ class CheckExchange final : public AdmittingExchange {
 }  // namespace
 
 bool HookDoor::welcome(Peer& peer) {
-  peer.shared = may_ask(peer, gate_.policy());
+  peer.shared = is_listed_caller(peer, gate_.policy());
   return true;
+}
+
+// A stranger gets only a refusal here, or a handshake that fails, so it needs few connections.
+Holder HookDoor::holder_of(const Peer& peer) {
+  constexpr std::int64_t max_unproven_connections = 256;
+  if (peer.shared) return as_caller(peer, gate_.policy());
+  Holder stranger = gate_.holder_of(peer.address, loop_.now());
+  stranger.max_connections = std::min(stranger.max_connections, max_unproven_connections);
+  return stranger;
 }
 
 std::unique_ptr<Exchange> HookDoor::make_exchange() {

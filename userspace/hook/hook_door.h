@@ -12,6 +12,8 @@ class HookDoor final : public Door {
       : loop_(loop), gate_(gate), tls_(std::move(tls)) {}
 
   std::shared_ptr<const TlsServer> tls() override { return tls_; }
+  Holder holder_of(const Peer& peer) override;
+  Pressure accepts_until() const override { return Pressure::exhausted; }
   bool welcome(Peer& peer) override;
 
  private:

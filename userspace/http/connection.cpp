@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/out_of_memory.h"
 #include "http/proxy_protocol.h"
 
 namespace edgelimit {
@@ -11,14 +12,28 @@ namespace {
 constexpr int max_steps = 16;
 constexpr Nanos linger_silence = 2s;
 constexpr Nanos linger_total = 30s;
+// A source at its bound may open this many more connections, each for this long, so that a customer
+// who shares its address can still show a credential.
+constexpr std::int64_t max_trials = 64;
+constexpr Nanos trial_time = 1s;
+// What a new connection gets for its handshake and first request before it counts as idle.
+constexpr Nanos newcomer_time = 1s;
 
 }  // namespace
 
-Connection::Connection(Loop& loop, Owner& owner, Door& door, Fd fd, Peer peer)
+Connection::Connection(Loop& loop, Owner& owner, Door& door, Ledger& ledger, Fd fd,
+                       std::optional<Address> address, bool tls)
     : Task(loop),
       owner_(owner),
+      counted_(ledger, Ledger::Socket::Direction::incoming),
       stream_(loop, std::move(fd), this),
-      channel_{door, *this, std::move(peer)},
+      channel_{door,
+               ledger,
+               *this,
+               {.address = address.value_or(Address{}),
+                .local = !address,
+                .shared = address && door.is_trusted_proxy(*address),
+                .tls = tls}},
       stage_since_(loop.now()),
       progress_at_(loop.now()) {
   channel_.peer.lane = door.first_lane(channel_.peer);
@@ -28,27 +43,40 @@ Connection::Connection(Loop& loop, Owner& owner, Door& door, Fd fd, Peer peer)
 
 Connection::~Connection() {
   session_.reset();
-  if (!welcomed_) return;
-  if (channel_.abused || (!channel_.served && !blameless_)) channel_.door.strike(channel_.peer);
-  channel_.door.farewell(channel_.peer);
+  if (welcomed_ && (channel_.abused || (!channel_.served && !blameless_)))
+    unless_out_of_memory([this] { channel_.door.strike(channel_.peer); });
+}
+
+template <class Work>
+void Connection::guarded(const Work& work) {
+  if (unless_out_of_memory(work)) return;
+  channel_.ledger.count_failed_allocation(loop().now());
+  blameless_ = true;
+  stream_.reset_on_close();
+  end();
 }
 
 void Connection::run() {
   if (!std::exchange(started_, true)) owner_.on_started();
+  guarded([this] { take_turn(); });
+  if (stage_ == Stage::ended) owner_.release(*this);
+}
+
+void Connection::take_turn() {
   int steps = 0;
   while (steps < max_steps && step()) ++steps;
-  set_lane(channel_.peer.lane);
-  if (stage_ == Stage::ended) {
-    owner_.release(*this);
-  } else if (steps == max_steps) {
-    wake();
-  }
+  if (stage_ == Stage::ended) return;
+  account();
+  set_lane(lane());
+  if (steps == max_steps) wake();
 }
 
 bool Connection::step() {
   switch (stage_) {
-    case Stage::preface:
-      return read_preface();
+    case Stage::arrived:
+      return arrive();
+    case Stage::proxy_header:
+      return read_proxy_header();
     case Stage::handshake:
       return shake_hands();
     case Stage::serving:
@@ -61,40 +89,91 @@ bool Connection::step() {
   return false;
 }
 
-bool Connection::read_preface() {
+bool Connection::arrive() {
   Peer& peer = channel_.peer;
-  peer.shared = !peer.local && channel_.door.is_trusted_proxy(peer.address);
-  if (peer.shared) {
-    std::array<char, ProxyHeader::max_bytes> space;
-    const ProxyHeader header = ProxyHeader::parse(stream_.peek(space));
-    if (header.state == ProxyHeader::State::malformed) return end();
-    if (header.state == ProxyHeader::State::incomplete) return stream_.hung_up() && end();
-    if (header.size != 0) stream_.skip(header.size);
-    // From here on the connection is that one client's, as if it had come directly.
-    if (header.client) {
-      peer.address = *header.client;
-      peer.shared = channel_.door.is_trusted_proxy(peer.address);
-    }
-  }
-  welcomed_ = channel_.door.welcome(peer);
-  if (!welcomed_) return end();
-  if (peer.tls) {
-    tls_ = channel_.door.tls();
-    stream_.start_tls(tls_->session());
-  }
-  stage_ = Stage::handshake;
+  if (!peer.shared || !channel_.door.expects_proxy_header()) return welcome();
+  peer.holding.assign(channel_.ledger, channel_.door.holder_of(peer), {}, measure(0));
+  stage_ = Stage::proxy_header;
   return true;
 }
 
+bool Connection::read_proxy_header() {
+  Peer& peer = channel_.peer;
+  std::array<char, ProxyHeader::max_bytes> space;
+  const ProxyHeader header = ProxyHeader::parse(stream_.peek(space));
+  if (header.state == ProxyHeader::State::incomplete) return stream_.hung_up() && end();
+  if (header.state != ProxyHeader::State::complete) {
+    channel_.door.on_missing_proxy_header(peer);
+    return end();
+  }
+  stream_.skip(header.size);
+  heard_ = true;
+  // From here on the connection is that one client's, as if it had come directly.
+  if (header.client) {
+    peer.address = *header.client;
+    peer.shared = channel_.door.is_trusted_proxy(peer.address);
+    peer.lane = channel_.door.first_lane(peer);
+  }
+  return welcome();
+}
+
+bool Connection::welcome() {
+  Peer& peer = channel_.peer;
+  if (!channel_.door.welcome(peer)) return end();
+  stage_ = Stage::handshake;
+  peer.holding.assign(channel_.ledger, channel_.door.holder_of(peer), {}, measure(0));
+  peer.on_trial = peer.holding.has_too_many_connections();
+  if (peer.holding.holder_total().connections >
+      peer.holding.holder().max_connections + max_trials) {
+    channel_.door.on_hoarding(peer);
+    return end();
+  }
+  welcomed_ = true;
+  if (!peer.tls) return true;
+  // The handshake waits for a turn in its own lane.
+  set_lane(lane());
+  wake();
+  return false;
+}
+
+// A source with more handshakes under way than a browser has, or than a pool of a known source's
+// connections, waits behind all others.
+Lane Connection::lane() const {
+  const Peer& peer = channel_.peer;
+  if (stage_ != Stage::handshake || !peer.tls) return peer.lane;
+  const bool expected = peer.lane == Lane::first;
+  if (!peer.shared && peer.holding.holder_total().handshakes > (expected ? 16 : 6))
+    return Lane::third_slow;
+  return expected ? Lane::first_slow : Lane::second_slow;
+}
+
 bool Connection::shake_hands() {
+  if (channel_.peer.tls && stream_.tls() == nullptr) {
+    // A silent client costs no TLS session, and one that has given up no signature.
+    if (stream_.failed() || stream_.hung_up()) return end();
+    if (!stream_.is_readable()) return false;
+    std::array<char, ProxyHeader::max_bytes> space;
+    if (!std::exchange(heard_, true)) look_for_stray_proxy_header(stream_.peek(space));
+    tls_ = channel_.door.tls();
+    stream_.start_tls(tls_->session());
+  }
   if (!stream_.establish()) return stream_.failed() && end();
   tls_.reset();
   const SSL* tls = stream_.tls();
   if (tls != nullptr) channel_.peer.certificate = client_certificate_name(*tls);
-  session_ = tls != nullptr && negotiated_http2(*tls) ? make_http2_session(channel_, stage_since_)
-                                                      : make_http1_session(channel_, stage_since_);
+  http2_ = tls != nullptr && negotiated_http2(*tls);
+  session_ = (http2_ ? make_http2_session : make_http1_session)(channel_, stage_since_);
   stage_ = Stage::serving;
   return true;
+}
+
+// Only to tell the operator. The bytes are still read as HTTP or TLS, and fail as such.
+void Connection::look_for_stray_proxy_header(std::string_view first_bytes) {
+  const ProxyHeader header = ProxyHeader::parse(first_bytes);
+  if (header.state == ProxyHeader::State::complete) {
+    channel_.door.on_unexpected_proxy_header(channel_.peer,
+                                             header.client.value_or(channel_.peer.address));
+  }
 }
 
 bool Connection::serve() {
@@ -102,6 +181,7 @@ bool Connection::serve() {
   if (channel_.close == now) stream_.reset_on_close();
   if (stream_.failed() || channel_.close == now) return end();
   bool progress = channel_.close == no && stream_.read(channel_.in);
+  if (progress && !std::exchange(heard_, true)) look_for_stray_proxy_header(channel_.in.view());
   channel_.hung_up = stream_.hung_up();
   channel_.input_ended = stream_.ended();
   while (session_->pump(loop().now())) progress = true;
@@ -130,7 +210,79 @@ bool Connection::end() {
   return false;
 }
 
+Amounts Connection::measure(std::size_t session_bytes) const {
+  const Peer& peer = channel_.peer;
+  const bool shaking_hands = stage_ == Stage::handshake && peer.tls;
+  const std::int64_t upstream_sockets = peer.keeps_upstream_socket ? 1 : 0;
+  Amounts amounts{.connections = 1,
+                  .handshakes = shaking_hands ? 1 : 0,
+                  .memory = footprint::socket * (1 + upstream_sockets) + stream_.queued_bytes(),
+                  .descriptors = 1 + upstream_sockets,
+                  .ports = upstream_sockets};
+  if (stream_.tls() != nullptr)
+    amounts.memory += shaking_hands ? footprint::tls_handshake : footprint::tls;
+  if (http2_ && session_) amounts.memory += footprint::http2;
+  footprint::add_buffered(amounts,
+                          channel_.in.capacity() + channel_.out.capacity() + session_bytes);
+  return amounts;
+}
+
+void Connection::account() {
+  const Instant now = loop().now();
+  const std::size_t session_bytes = session_ ? session_->account(now) : 0;
+  channel_.in.compact();
+  channel_.out.compact();
+  if (const auto eviction = footprint::resize(channel_.peer.holding, measure(session_bytes), now))
+    channel_.evicted = eviction;
+  if (channel_.evicted) evict();
+}
+
+// A reset frees the kernel's queues too, and shows that an answer is not whole.
+void Connection::evict() {
+  const unsigned status = channel_.count(*channel_.evicted, loop().now());
+  const bool backed_up = !channel_.out.empty() || stream_.queued_bytes() != 0;
+  const bool orderly = !session_ || session_->say_goodbye(status);
+  stream_.flush(channel_.out);
+  if (backed_up || !orderly) stream_.reset_on_close();
+  blameless_ = true;
+  end();
+}
+
+void Connection::reclaim(Loss loss, Instant now) {
+  if (!started_) return;
+  Peer& peer = channel_.peer;
+  const bool in_use =
+      !channel_.out.empty() || stream_.queued_bytes() != 0 || (session_ && !session_->is_idle());
+  Loss its_loss = in_use ? Loss::requests : Loss::idle_connections;
+  if (!channel_.served && now - stage_since_ < newcomer_time) its_loss = Loss::new_connections;
+  if (its_loss != loss && stage_ != Stage::ended) return;
+  guarded([&] {
+    if (stage_ == Stage::ended) return;
+    if (session_) session_->reclaim(now);
+    // A proxy's connection carries other clients' requests.
+    if (!channel_.evicted && !(peer.shared && in_use)) {
+      const Pressure least =
+          loss == Loss::new_connections ? Pressure::principals_only : Pressure::reclaiming;
+      if (const auto scarce = peer.holding.unfair_use(least, now)) channel_.evicted = {scarce};
+    }
+    if (channel_.evicted) evict();
+  });
+  if (stage_ == Stage::ended) owner_.release(*this);
+}
+
 void Connection::sweep(Instant now) {
+  if (stage_ == Stage::ended) return;
+  guarded([&] {
+    const bool queues_changed = stream_.measure_queues();
+    look_at_clock(now);
+    if (stage_ != Stage::ended && (queues_changed || (session_ && !session_->is_idle()))) account();
+  });
+  if (stage_ != Stage::ended) return;
+  set_lane(Lane::first);
+  wake();
+}
+
+void Connection::look_at_clock(Instant now) {
   const Timeouts timeouts = channel_.door.timeouts();
   bool overdue = false;
   if (stage_ == Stage::lingering) {
@@ -146,9 +298,16 @@ void Connection::sweep(Instant now) {
   } else {
     overdue = now - stage_since_ > (channel_.peer.shared ? timeouts.idle : timeouts.head);
   }
-  if (!overdue) return;
-  end();
-  wake();
+  if (overdue) {
+    if (!channel_.out.empty()) stream_.reset_on_close();
+    end();
+  } else if (channel_.peer.on_trial && !channel_.served && now - stage_since_ > trial_time) {
+    channel_.peer.holding.refresh();
+    channel_.peer.on_trial = channel_.peer.holding.has_too_many_connections();
+    if (!channel_.peer.on_trial) return;
+    channel_.evicted.emplace();
+    evict();
+  }
 }
 
 void Connection::drain() {
@@ -159,19 +318,6 @@ void Connection::drain() {
     end();
   }
   wake();
-}
-
-bool Connection::shed() {
-  // A connection that has only just arrived has had no chance to send its request.
-  const bool fresh = !channel_.served && loop().now() - stage_since_ < 500ms;
-  if (stage_ == Stage::ended || channel_.peer.shared || fresh || !channel_.out.empty() ||
-      (session_ && !session_->is_idle())) {
-    return false;
-  }
-  blameless_ = true;
-  end();
-  wake();
-  return true;
 }
 
 }  // namespace edgelimit

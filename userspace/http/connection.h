@@ -19,29 +19,52 @@ class Connection final : public Task {
     ~Owner() = default;
   };
 
-  Connection(Loop& loop, Owner& owner, Door& door, Fd fd, Peer peer);
+  // What is given up when something is scarce, from the least to the most missed.
+  enum class Loss : std::uint8_t {
+    idle_connections,
+    requests,
+    new_connections  // they have had no chance to show who they are
+  };
+
+  // `address` is missing on a unix socket.
+  Connection(Loop& loop, Owner& owner, Door& door, Ledger& ledger, Fd fd,
+             std::optional<Address> address, bool tls);
   ~Connection() override;
 
-  // None of these destroys it; it ends the next time that it runs.
+  // Neither destroys it; it ends the next time that it runs.
   void sweep(Instant now);
   void drain();
-  // Gives up the descriptor soon, unless a request is in progress or it is a trusted proxy's.
-  bool shed();
+  // Gives up what is of that kind, if its holder has more than its share of something that must be
+  // reclaimed. This may destroy it.
+  void reclaim(Loss loss, Instant now);
 
   boost::intrusive::list_member_hook<> owner_hook;
 
  private:
-  enum class Stage : std::uint8_t { preface, handshake, serving, lingering, ended };
+  enum class Stage : std::uint8_t { arrived, proxy_header, handshake, serving, lingering, ended };
 
   void run() override;
+  void take_turn();
+  // Runs `work`, and ends the connection if memory runs out in it.
+  template <class Work>
+  void guarded(const Work& work);
   bool step();
-  bool read_preface();
+  bool arrive();
+  bool read_proxy_header();
+  bool welcome();
+  Lane lane() const;
   bool shake_hands();
+  void look_for_stray_proxy_header(std::string_view first_bytes);
   bool serve();
   bool linger();
   bool end();
+  void look_at_clock(Instant now);
+  Amounts measure(std::size_t session_bytes) const;
+  void account();
+  void evict();
 
   Owner& owner_;
+  Ledger::Socket counted_;
   Stream stream_;
   Channel channel_;
   std::shared_ptr<const TlsServer> tls_;  // during the handshake
@@ -49,9 +72,11 @@ class Connection final : public Task {
   Instant stage_since_;
   Instant progress_at_;  // when the peer last took output, or sent some while we lingered
   std::uint64_t acknowledged_ = 0;
-  Stage stage_ = Stage::preface;
+  Stage stage_ = Stage::arrived;
   bool started_ = false;
   bool welcomed_ = false;
+  bool heard_ = false;  // its first bytes have come
+  bool http2_ = false;
   bool blameless_ = false;  // we are the ones ending it
 };
 

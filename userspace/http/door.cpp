@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include "base/out_of_memory.h"
+
 namespace edgelimit {
 namespace {
 
@@ -29,6 +31,26 @@ void Exchange::answer(unsigned status, std::string_view content_type, std::strin
   orders.wants_body = false;
 }
 
+Amounts Exchange::measure() const {
+  // Any other request is all that its connection carries, and that is counted already.
+  const bool counts = client.peer->shared || request.head.version == 20;
+  Amounts amounts{.connections = counts ? 1 : 0, .memory = footprint::request};
+  const std::size_t extra = measure_extras(amounts);
+  footprint::add_buffered(amounts, request.capacity() + response.capacity() + extra);
+  return amounts;
+}
+
+std::optional<footprint::Eviction> Exchange::account(Instant now) {
+  request.body.compact();
+  response.body.compact();
+  if (!holding.has_holder()) assign_holder();
+  return footprint::resize(holding, measure(), now);
+}
+
+Holder Door::holder_of(const Peer& peer) {
+  return {.key = NetworkHash{}(Network::around(peer.address, 32, 64))};
+}
+
 Door::Lease Door::open(Peer& peer, Sleeper& connection) {
   if (spare_.empty()) spare_.push_back(make_exchange());
   Lease exchange(spare_.back().release(), {this});
@@ -37,15 +59,19 @@ Door::Lease Door::open(Peer& peer, Sleeper& connection) {
   return exchange;
 }
 
-void Door::recycle(Exchange* exchange) {
-  constexpr std::size_t max_spare = 512;
+// An exchange whose `finish` was cut short is in no state to serve again.
+void Door::recycle(Exchange* exchange) noexcept {
+  constexpr std::size_t max_spare = 256;
   std::unique_ptr<Exchange> owned(exchange);
-  exchange->finish();
-  exchange->request.clear();
-  exchange->response.clear();
-  exchange->orders = {};
-  exchange->woken = false;
-  if (spare_.size() < max_spare) spare_.push_back(std::move(owned));
+  unless_out_of_memory([&] {
+    exchange->finish();
+    exchange->holding.release();
+    exchange->request.clear();
+    exchange->response.clear();
+    exchange->orders = {};
+    exchange->woken = exchange->has_room = false;
+    if (spare_.size() < max_spare) spare_.push_back(std::move(owned));
+  });
 }
 
 bool StallWatch::Mark::is_overdue(bool waiting, std::uint64_t total, std::uint64_t step,

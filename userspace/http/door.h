@@ -2,10 +2,10 @@
 // its response; a Door says what kind of Exchange its listeners' requests get.
 #pragma once
 
-#include <any>
 #include <memory>
 
 #include "base/address.h"
+#include "http/footprint.h"
 #include "http/message.h"
 #include "net/loop.h"
 #include "net/tls.h"
@@ -14,13 +14,22 @@ namespace edgelimit {
 
 // The other end of a connection.
 struct Peer {
+  // What a door keeps for the connection.
+  struct State {
+    virtual ~State() = default;
+  };
+
   Address address;      // the socket's, or the one that a PROXY header gave
   bool local = false;   // a unix socket, which has no address
   bool shared = false;  // a trusted proxy: its connection carries many clients
   bool tls = false;
   std::optional<std::string> certificate{};  // the name in a verified client certificate
-  std::any door_state{};
+  std::unique_ptr<State> door_state{};
   Lane lane = Lane::first;  // an exchange may move the connection to another
+  Holding holding{};        // the connection's own, apart from its requests'
+  // Its source had too many connections already. It may stay if its first request is a principal's.
+  bool on_trial = false;
+  bool keeps_upstream_socket = false;  // in `door_state`
 };
 
 struct Timeouts {
@@ -45,17 +54,20 @@ class Exchange : public Sleeper {
 
   // What the exchange asks of the session.
   struct Orders {
-    bool head_ready = false;    // `response.head` is to be sent; the session clears this
-    bool wants_body = false;    // the client is what the exchange is waiting for
-    bool ignores_body = false;  // nothing will ever read it
-    bool close = false;         // end the connection after the response
-    bool abort = false;         // the response cannot be completed
+    bool head_ready = false;       // `response.head` is to be sent; the session clears this
+    bool wants_body = false;       // the client is what the exchange is waiting for
+    bool ignores_body = false;     // nothing will ever read it
+    std::size_t gathers_body = 0;  // it takes none until this much is there, or all of it
+    bool close = false;            // end the connection after the response
+    bool abort = false;            // the response cannot be completed
   };
 
   Message request;
   Message response;
   Client client;
   Orders orders;
+  Holding holding;
+  bool has_room = false;  // its holder's bounds and share have let it in
 
   // The request's head is complete, or `client.fault` is set. Called once.
   virtual void start() = 0;
@@ -65,6 +77,13 @@ class Exchange : public Sleeper {
   virtual void sweep(Instant /*now*/) {}
   // The last call for this request, however it ended. The object may then serve another.
   virtual void finish() {}
+  // Lets go of all that it can, and answers `status` unless an answer has begun.
+  virtual void give_way(unsigned /*status*/) { orders.abort = true; }
+
+  // What it holds now.
+  Amounts measure() const;
+  // Brings the ledger up to date, before the exchange rests.
+  std::optional<footprint::Eviction> account(Instant now);
 
   void wake() final {
     woken = true;
@@ -80,6 +99,12 @@ class Exchange : public Sleeper {
 
   // Makes `response.head` and `body` the whole response.
   void answer(unsigned status, std::string_view content_type, std::string_view body);
+
+ private:
+  // Adds what only this kind of exchange holds, and returns the bytes of its buffers.
+  virtual std::size_t measure_extras(Amounts& /*amounts*/) const { return 0; }
+  // Finds a holder for a request that has to rest before anyone knows who sent it.
+  virtual void assign_holder() { holding.assign_like(client.peer->holding, {}); }
 };
 
 class Door {
@@ -99,19 +124,32 @@ class Door {
   virtual std::shared_ptr<const TlsServer> tls() { return nullptr; }
   virtual bool is_trusted_proxy(const Address& /*address*/) { return false; }
   virtual Lane first_lane(const Peer& /*peer*/) { return Lane::first; }
+  // Whose a connection is, until a request says more.
+  virtual Holder holder_of(const Peer& peer);
+  // Its listeners stop accepting at this pressure.
+  virtual Pressure accepts_until() const { return Pressure::accepting_nothing; }
 
-  // False closes the connection unanswered. After true, `farewell` is sure to follow.
+  // Whether trusted proxies must send a PROXY header.
+  virtual bool expects_proxy_header() { return false; }
+  virtual void on_missing_proxy_header(const Peer& /*peer*/) {}
+  // The connection began with one that nobody was looking for, and will fail.
+  virtual void on_unexpected_proxy_header(const Peer& /*peer*/, const Address& /*client*/) {}
+
+  // False closes the connection unanswered.
   virtual bool welcome(Peer& /*peer*/) { return true; }
-  virtual void farewell(Peer& /*peer*/) {}
   // The peer wasted the connection: it sent no request, stalled, or flooded.
   virtual void strike(const Peer& /*peer*/) {}
+  // Something of the peer's was ended because its holder holds more than its own bounds allow.
+  virtual void on_hoarding(const Peer& /*peer*/) {}
   virtual void sweep(Instant /*now*/) {}
+  // Something is scarce: closes the sockets that it keeps only for speed.
+  virtual void release_spare_sockets() {}
 
   Lease open(Peer& peer, Sleeper& connection);
 
  private:
   virtual std::unique_ptr<Exchange> make_exchange() = 0;
-  void recycle(Exchange* exchange);
+  void recycle(Exchange* exchange) noexcept;
 
   std::vector<std::unique_ptr<Exchange>> spare_;
 };

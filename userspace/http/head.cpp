@@ -88,6 +88,11 @@ Header classify(std::string_view name) {
 }
 
 void Head::clear() {
+  constexpr std::size_t most_kept = 4096;
+  if (capacity() > most_kept) {
+    std::string().swap(text_);
+    std::vector<Entry>().swap(entries_);
+  }
   used_ = 0;
   entries_.clear();
   method_ = target_ = reason_ = {};
@@ -120,6 +125,15 @@ std::string_view Head::joined(Header header, std::string_view separator, std::st
   return space;
 }
 
+std::string_view Head::joined(std::string_view name, std::string& space) const {
+  space.clear();
+  for (const Entry& entry : entries_) {
+    if (iequals(view(entry.name), name))
+      space.append(space.empty() ? "" : ",").append(view(entry.value));
+  }
+  return space;
+}
+
 bool Head::lists(Header header, std::string_view item) const {
   return has(header) && std::ranges::any_of(entries_, [&](const Entry& entry) {
            return entry.header == header && list_has(view(entry.value), item);
@@ -128,8 +142,9 @@ bool Head::lists(Header header, std::string_view item) const {
 
 Head::Slice Head::keep(std::string_view text) {
   const Slice slice{used_, static_cast<std::uint32_t>(text.size())};
-  used_ += slice.size;
-  if (used_ > text_.size()) text_.resize(std::bit_ceil(used_));
+  const std::uint32_t end = used_ + slice.size;
+  if (end > text_.size()) text_.resize(std::bit_ceil(end));
+  used_ = end;
   std::ranges::copy(text, text_.data() + slice.start);
   return slice;
 }

@@ -42,7 +42,8 @@ enum class Header : std::uint8_t {
 
 Header classify(std::string_view name);
 
-// The start line and fields of a message, or its trailers. It keeps its memory when cleared.
+// The start line and fields of a message, or its trailers. When cleared it keeps its memory, unless
+// that is more than an ordinary head needs.
 class Head {
  public:
   struct Field {
@@ -70,11 +71,15 @@ class Head {
   std::string_view get(Header header) const;
   // The values of all such fields, which `space` holds if there are several.
   std::string_view joined(Header header, std::string_view separator, std::string& space) const;
+  // The same for a name that has no Header of its own.
+  std::string_view joined(std::string_view name, std::string& space) const;
   // Whether any such field is a comma list that holds `item`.
   bool lists(Header header, std::string_view item) const;
 
   std::size_t size() const { return entries_.size(); }
   std::size_t bytes() const { return used_; }
+  // The memory that it holds.
+  std::size_t capacity() const { return text_.size() + entries_.capacity() * sizeof(Entry); }
   Field operator[](std::size_t index) const {
     const Entry& entry = entries_[index];
     return {entry.header, view(entry.name), view(entry.value)};
@@ -111,7 +116,7 @@ class Head {
   Slice keep(std::string_view text);
   std::string_view view(Slice slice) const { return {text_.data() + slice.start, slice.size}; }
 
-  std::string text_;  // never shrinks, which makes adding to it one copy
+  std::string text_;  // longer than what is used, which makes adding to it one copy
   std::uint32_t used_ = 0;
   std::vector<Entry> entries_;
   Slice method_;

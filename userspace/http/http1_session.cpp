@@ -61,7 +61,27 @@ class Http1Session final : public Session {
     if (!exchange_ && channel_.served && channel_.in.empty()) close(Channel::Close::after_output);
   }
 
-  bool is_idle() const override { return !started_; }
+  bool is_idle() const override { return !exchange_; }
+
+  std::size_t account(Instant now) override {
+    if (exchange_ && !channel_.evicted) channel_.evicted = exchange_->account(now);
+    return 0;
+  }
+
+  void reclaim(Instant now) override {
+    if (!started_) return;
+    if (const auto scarce = exchange_->holding.unfair_use(Pressure::reclaiming, now))
+      channel_.evicted = {scarce};
+  }
+
+  bool say_goodbye(unsigned status) override {
+    if (!started_) return true;
+    if (exchange_->client.head_sent) return response_done_;
+    exchange_->give_way(status);
+    exchange_->orders.close = true;
+    write_response();
+    return response_done_;
+  }
 
  private:
   bool begin_request(Instant now) {
@@ -95,17 +115,21 @@ class Http1Session final : public Session {
       if (response_done_) request.body.clear();
       progress |= parse();
     }
-    if (exchange_ && !request.ended && !progress && channel_.input_ended &&
-        request.body.room() != 0) {
+    if (exchange_ && !request.ended && !progress && channel_.input_ended && body_room() != 0) {
       return close(Channel::Close::after_output);
     }
     return progress;
   }
 
+  std::size_t body_room() const {
+    return exchange_->request.body.room(
+        std::max(exchange_->orders.gathers_body, footprint::piece_for(exchange_->holding)));
+  }
+
   bool parse() {
     Buffer& body = exchange_->request.body;
     const std::size_t before = body.size();
-    const auto result = parser_.parse(channel_.in, body.room());
+    const auto result = parser_.parse(channel_.in, body_room());
     exchange_->client.received += body.size() - before;
     if (result == RequestParser::Result::malformed) fail(400);
     if (result == RequestParser::Result::too_large) fail(parser_.has_head() ? 400 : 431);
@@ -114,7 +138,7 @@ class Http1Session final : public Session {
 
   bool read_tunnel() {
     Message& request = exchange_->request;
-    const std::string_view bytes = channel_.in.view().substr(0, request.body.room());
+    const std::string_view bytes = channel_.in.view().substr(0, body_room());
     request.body += bytes;
     channel_.in.consume(bytes.size());
     const bool was_ended =
@@ -159,7 +183,8 @@ class Http1Session final : public Session {
     const bool had_head = exchange_->orders.head_ready && channel_.out.room() != 0;
     if (had_head) write_head();
     if (!exchange_->client.head_sent || response_done_) return had_head;
-    const std::string_view bytes = response.body.view().substr(0, channel_.out.room());
+    const std::string_view bytes =
+        response.body.view().substr(0, channel_.out.room(footprint::piece_for(exchange_->holding)));
     if (chunked_) {
       write_chunk(channel_.out, bytes);
     } else {

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "base/out_of_memory.h"
 #include "base/text.h"
 #include "http/session.h"
 
@@ -18,6 +19,9 @@ constexpr std::int32_t connection_window = 1 << 20;
 constexpr std::int32_t wide_window = 256 << 10;
 constexpr unsigned max_wide_streams = 4;
 constexpr unsigned max_continuations = 8;
+// A few bytes of input can stand for megabytes of heads. After this many, the requests so far are
+// decided and accounted for before more is read.
+constexpr std::size_t max_head_bytes_at_once = 256 << 10;
 constexpr Nanos max_discard_time = 30s;
 
 // Frames that cost us work and carry no request draw on an allowance that refills with time:
@@ -72,13 +76,16 @@ class Http2Session final : public Session {
     bool progress = receive();
     if (!terminated_) {
       for (Stream& stream : streams_) {
-        if (std::exchange(stream.exchange->woken, false)) progress |= advance(stream);
+        if (!std::exchange(stream.exchange->woken, false)) continue;
+        stream.changed = true;
+        progress |= advance(stream);
       }
     }
     progress |= send();
+    if (is_paused()) account(now);
     const bool finished = nghttp2_session_want_read(session_.get()) == 0 &&
                           nghttp2_session_want_write(session_.get()) == 0;
-    if (finished || (channel_.input_ended && channel_.in.empty())) {
+    if (finished || (channel_.input_ended && channel_.in.empty() && !is_paused())) {
       channel_.close = Channel::Close::after_draining_input;
     }
     return progress;
@@ -98,6 +105,7 @@ class Http2Session final : public Session {
         acted = reset(stream, NGHTTP2_NO_ERROR);
       } else if (stream.started) {
         stream.exchange->sweep(now);
+        stream.changed = true;
       }
     }
     const Nanos patience = channel_.served || channel_.peer.shared ? timeouts.idle : timeouts.head;
@@ -114,6 +122,39 @@ class Http2Session final : public Session {
 
   bool is_idle() const override { return streams_.empty(); }
 
+  std::size_t account(Instant now) override {
+    for (auto next = streams_.begin(); next != streams_.end();) {
+      Stream& stream = *next++;
+      if (!std::exchange(stream.changed, false) && stream.has_head) continue;
+      Exchange& exchange = *stream.exchange;
+      if (const auto eviction = exchange.account(now)) {
+        evict(stream, channel_.count(*eviction, now));
+      } else if (stream.started && !exchange.has_room && !may_rest_without_room(exchange, now)) {
+        if (!exchange.response.ended) channel_.door.on_hoarding(channel_.peer);
+        abandon(stream, stream.answered ? NGHTTP2_NO_ERROR : NGHTTP2_REFUSED_STREAM);
+      }
+    }
+    return nghttp2_session_get_outbound_queue_size(session_.get()) * footprint::http2_frame;
+  }
+
+  // The newest have had the least work done for them.
+  void reclaim(Instant now) override {
+    for (auto after = streams_.end(); after != streams_.begin();) {
+      Stream& stream = *std::prev(after);
+      if (const auto scarce = stream.exchange->holding.unfair_use(Pressure::reclaiming, now)) {
+        evict(stream, channel_.count({scarce}, now));
+      } else {
+        --after;
+      }
+    }
+  }
+
+  bool say_goodbye(unsigned /*status*/) override {
+    terminate(NGHTTP2_NO_ERROR);
+    send();
+    return true;
+  }
+
  private:
   struct Stream {
     std::int32_t id = 0;
@@ -122,6 +163,7 @@ class Http2Session final : public Session {
     std::list<Stream>::iterator place{};
     StallWatch stall{};
     std::uint64_t credited = 0;  // body bytes for which the client has had window back
+    bool changed = true;         // since the ledger last heard of it
     bool has_head = false;
     bool started = false;
     bool wide = false;
@@ -131,6 +173,18 @@ class Http2Session final : public Session {
   };
 
   static Http2Session& self(void* user) { return *static_cast<Http2Session*>(user); }
+
+  // An exception must not pass through nghttp2, so `throw_if_out_of_memory` raises it afterwards.
+  template <class Work>
+  int in_callback(const Work& work) {
+    int result = NGHTTP2_ERR_CALLBACK_FAILURE;
+    out_of_memory_ |= !unless_out_of_memory([&] { result = work(); });
+    return result;
+  }
+
+  void throw_if_out_of_memory(ssize_t result) const {
+    if (out_of_memory_ || result == NGHTTP2_ERR_NOMEM) throw std::bad_alloc();
+  }
 
   static Owned<nghttp2_option, nghttp2_option_del> make_options() {
     nghttp2_option* options = nullptr;
@@ -151,13 +205,16 @@ class Http2Session final : public Session {
         });
     nghttp2_session_callbacks_set_on_begin_headers_callback(
         table, [](nghttp2_session*, const nghttp2_frame* frame, void* user) {
-          return self(user).on_head_start(*frame);
+          return self(user).in_callback([&] { return self(user).on_head_start(*frame); });
         });
     nghttp2_session_callbacks_set_on_header_callback(
         table, [](nghttp2_session*, const nghttp2_frame* frame, const std::uint8_t* name,
                   std::size_t name_size, const std::uint8_t* value, std::size_t value_size,
                   std::uint8_t, void* user) {
-          return self(user).on_field(*frame, text_of(name, name_size), text_of(value, value_size));
+          return self(user).in_callback([&] {
+            return self(user).on_field(*frame, text_of(name, name_size),
+                                       text_of(value, value_size));
+          });
         });
     // A bad field in a head earns a 400. In trailers it is too late for that, and nghttp2 resets.
     nghttp2_session_callbacks_set_on_invalid_header_callback(
@@ -170,9 +227,11 @@ class Http2Session final : public Session {
           return 0;
         });
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
-        table,
-        [](nghttp2_session*, std::uint8_t, std::int32_t id, const std::uint8_t* data,
-           std::size_t size, void* user) { return self(user).on_data(id, text_of(data, size)); });
+        table, [](nghttp2_session*, std::uint8_t, std::int32_t id, const std::uint8_t* data,
+                  std::size_t size, void* user) {
+          return self(user).in_callback(
+              [&] { return self(user).on_data(id, text_of(data, size)); });
+        });
     nghttp2_session_callbacks_set_on_frame_recv_callback(
         table, [](nghttp2_session*, const nghttp2_frame* frame, void* user) {
           return self(user).on_frame(*frame);
@@ -231,8 +290,11 @@ class Http2Session final : public Session {
       head.add(header, name, value);
       if (header == Header::content_length) request.length = parse_number<std::uint64_t>(value);
     }
-    return 0;
+    head_bytes_ += name.size() + value.size();
+    return is_paused() ? NGHTTP2_ERR_PAUSE : 0;
   }
+
+  bool is_paused() const { return head_bytes_ > max_head_bytes_at_once; }
 
   int on_data(std::int32_t id, std::string_view bytes) {
     nghttp2_session_consume_connection(session_.get(), bytes.size());
@@ -280,17 +342,56 @@ class Http2Session final : public Session {
     Stream* stream = find(id);
     if (stream == nullptr) return 0;
     if (!stream->answered && !stream->reset) waste(reset_waste);
-    if (stream->wide) --wide_streams_;
-    nghttp2_session_set_stream_user_data(session_.get(), id, nullptr);
-    streams_.erase(stream->place);
-    idle_since_ = now_;
+    forget(*stream);
     return 0;
   }
 
-  static ssize_t read_body(nghttp2_session* session, std::int32_t id, std::uint8_t* space,
-                           std::size_t size, std::uint32_t* flags, nghttp2_data_source* source,
-                           void* /*user*/) {
-    Stream& stream = *static_cast<Stream*>(source->ptr);
+  void forget(Stream& stream) {
+    if (stream.wide) --wide_streams_;
+    nghttp2_session_set_stream_user_data(session_.get(), stream.id, nullptr);
+    streams_.erase(stream.place);
+    idle_since_ = now_;
+  }
+
+  // For a request that is still being identified, or whose refusal the client has not taken.
+  static bool may_rest_without_room(Exchange& exchange, Instant now) {
+    return !exchange.holding.is_over_bound() &&
+           !(exchange.response.ended && exchange.holding.unfair_use(Pressure::refusing, now));
+  }
+
+  // The client may never give window for a body, so it gets only the head of the answer.
+  void evict(Stream& stream, unsigned status) {
+    Exchange& exchange = *stream.exchange;
+    if (!stream.started || stream.reset || exchange.client.head_sent) {
+      abandon(stream, stream.started ? NGHTTP2_CANCEL : NGHTTP2_REFUSED_STREAM);
+      return;
+    }
+    exchange.give_way(status);
+    exchange.response.body.clear();
+    exchange.response.length.reset();
+    if (exchange.orders.head_ready) submit_head(stream);
+    const bool complete = exchange.client.head_sent && exchange.request.ended;
+    abandon(stream, complete ? std::nullopt : std::optional<std::uint32_t>(NGHTTP2_CANCEL));
+  }
+
+  // Frees what a stream holds now, rather than when its last frame can be sent.
+  void abandon(Stream& stream, std::optional<std::uint32_t> code) {
+    if (code && !stream.reset) reset(stream, *code);
+    if (stream.exchange->orders.close) drain();
+    forget(stream);
+    channel_.connection.wake();
+  }
+
+  static ssize_t on_body_wanted(nghttp2_session* /*session*/, std::int32_t id, std::uint8_t* space,
+                                std::size_t size, std::uint32_t* flags,
+                                nghttp2_data_source* /*source*/, void* user) {
+    Stream* stream = self(user).find(id);
+    if (stream == nullptr) return NGHTTP2_ERR_DEFERRED;
+    return self(user).in_callback(
+        [&] { return self(user).read_body(*stream, space, size, flags); });
+  }
+
+  int read_body(Stream& stream, std::uint8_t* space, std::size_t size, std::uint32_t* flags) {
     Message& response = stream.exchange->response;
     const std::size_t count = response.body.view().copy(reinterpret_cast<char*>(space), size);
     response.body.consume(count);
@@ -301,24 +402,25 @@ class Http2Session final : public Session {
       if (response.trailers.size() != 0) {
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         const auto& pairs = pairs_of(response.trailers, {});
-        nghttp2_submit_trailer(session, id, pairs.data(), pairs.size());
+        nghttp2_submit_trailer(session_.get(), stream.id, pairs.data(), pairs.size());
       }
     } else if (count == 0) {
       stream.deferred = true;
       return NGHTTP2_ERR_DEFERRED;
     }
-    return static_cast<ssize_t>(count);
+    return static_cast<int>(count);
   }
 
   bool receive() {
-    if (channel_.in.empty() || channel_.out.room() == 0) return false;
+    if ((channel_.in.empty() && !is_paused()) || channel_.out.room() == 0) return false;
+    head_bytes_ = 0;
     const std::string_view bytes = channel_.in.view();
-    if (!terminated_ && nghttp2_session_mem_recv(
-                            session_.get(), reinterpret_cast<const std::uint8_t*>(bytes.data()),
-                            bytes.size()) < 0) {
-      terminate(NGHTTP2_ENHANCE_YOUR_CALM);
-    }
-    channel_.in.clear();
+    const auto* data = reinterpret_cast<const std::uint8_t*>(bytes.data());
+    const ssize_t result =
+        terminated_ ? 0 : nghttp2_session_mem_recv(session_.get(), data, bytes.size());
+    throw_if_out_of_memory(result);
+    if (result < 0) terminate(NGHTTP2_ENHANCE_YOUR_CALM);
+    channel_.in.consume(result >= 0 && is_paused() ? static_cast<std::size_t>(result) : bytes.size());
     // Resets that nghttp2 has queued close their streams before any of them can start.
     send();
     return true;
@@ -326,9 +428,10 @@ class Http2Session final : public Session {
 
   bool send() {
     bool progress = false;
-    while (channel_.out.room() != 0) {
+    while (channel_.out.room(footprint::piece_for(channel_.peer.holding)) != 0) {
       const std::uint8_t* data = nullptr;
       const ssize_t size = nghttp2_session_mem_send(session_.get(), &data);
+      throw_if_out_of_memory(size);
       if (size < 0) channel_.close = Channel::Close::now;
       if (size <= 0) break;
       channel_.out += text_of(data, static_cast<std::size_t>(size));
@@ -362,10 +465,13 @@ class Http2Session final : public Session {
       exchange.request.body.clear();
       return true;
     }
-    const std::uint64_t taken = exchange.client.received - exchange.request.body.size();
-    if (taken != stream.credited)
+    const std::size_t waiting = exchange.request.body.size();
+    const std::uint64_t taken =
+        exchange.client.received - (waiting < exchange.orders.gathers_body ? 0 : waiting);
+    if (taken > stream.credited) {
       nghttp2_session_consume_stream(session_.get(), stream.id, taken - stream.credited);
-    stream.credited = taken;
+      stream.credited = taken;
+    }
     if (taken > stream_window && wide_streams_ < max_wide_streams &&
         !std::exchange(stream.wide, true)) {
       ++wide_streams_;
@@ -390,10 +496,10 @@ class Http2Session final : public Session {
     if (response.length && response.head.status != 204) {
       pairs.push_back(pair_of("content-length", {length.data(), length.size()}));
     }
-    const nghttp2_data_provider body{{.ptr = &stream}, read_body};
+    const nghttp2_data_provider body{{}, on_body_wanted};
     const bool empty = response.ended && response.body.empty() && response.trailers.size() == 0;
-    nghttp2_submit_response(session_.get(), stream.id, pairs.data(), pairs.size(),
-                            empty ? nullptr : &body);
+    throw_if_out_of_memory(nghttp2_submit_response(session_.get(), stream.id, pairs.data(),
+                                                   pairs.size(), empty ? nullptr : &body));
     exchange.client.head_sent = true;
   }
 
@@ -421,10 +527,12 @@ class Http2Session final : public Session {
   Instant now_;
   Instant idle_since_;
   Instant wasted_until_;
+  std::size_t head_bytes_ = 0;  // decoded from the latest input
   unsigned continuations_ = 0;
   unsigned wide_streams_ = 0;
   bool draining_ = false;
   bool terminated_ = false;
+  bool out_of_memory_ = false;
 };
 
 }  // namespace

@@ -15,6 +15,9 @@ struct Message {
   Head trailers;
   bool ended = false;
 
+  // The memory that it holds.
+  std::size_t capacity() const { return head.capacity() + body.capacity() + trailers.capacity(); }
+
   void clear() {
     head.clear();
     length.reset();

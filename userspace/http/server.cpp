@@ -1,10 +1,5 @@
 #include "http/server.h"
 
-#include <sys/resource.h>
-#include <sys/socket.h>
-
-#include <array>
-
 #include "base/error.h"
 #include "net/socket.h"
 
@@ -16,25 +11,6 @@ constexpr int accepts_per_turn = 64;
 // Connections of one listener that have had no turn yet. Beyond these, a crowd waits in the
 // kernel's queue, where it costs no descriptor.
 constexpr int max_unstarted = 64;
-
-// Descriptors are handed out lowest first, so a high one means that few are left. Clients do not
-// get the last eighth, which stays free for upstreams, control and state.
-int highest_client_descriptor() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  const int total = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1 << 30));
-  return total - total / 8;
-}
-
-void turn_away(const Fd& fd) {
-  constexpr std::string_view answer =
-      "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: "
-      "close\r\n\r\n";
-  // Unread input would turn the close into a reset.
-  std::array<char, 4096> unread{};
-  ::recv(fd.get(), unread.data(), unread.size(), 0);
-  ::send(fd.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
-}
 
 }  // namespace
 
@@ -50,8 +26,9 @@ void Server::Listener::on_started() {
   if (readiness.readable) job.wake();
 }
 
-Server::Server(Loop& loop) : loop_(loop), highest_descriptor_(highest_client_descriptor()) {
+Server::Server(Loop& loop, Ledger& ledger) : loop_(loop), ledger_(ledger) {
   sweeper_.wake();
+  reclaimer_.wake();
 }
 
 Server::~Server() {
@@ -65,48 +42,59 @@ void Server::listen(Fd listener, Door& door, bool tls) {
   if (std::ranges::count(doors_, &door) == 0) doors_.push_back(&door);
 }
 
+// A listener that stops for any reason but an empty queue stays readable, and `reclaim` tries
+// again.
 void Server::accept(Listener& listener) {
   for (int turn = 0; turn < accepts_per_turn; ++turn) {
     if (!listener.fd || listener.unstarted == max_unstarted) return;
+    const Pressure pressure = ledger_.pressure();
+    if (pressure != Pressure::none) reclaim_timer_.wake_at(may_reclaim_at_);
+    if (pressure >= listener.door.accepts_until()) return;
     Accepted accepted = accept_from(listener.fd.get());
     if (!accepted.fd) {
       if (errno == ECONNABORTED) continue;
-      // Anything but an empty queue leaves the listener readable, and the sweep tries again.
       listener.readiness.readable = errno != EAGAIN;
-      if (listener.readiness.readable && shed_idle_connections()) break;
+      if (errno == EMFILE || errno == ENFILE)
+        ledger_.count_refusal(Resource::descriptors, loop_.now());
       return;
     }
-    const bool scarce = accepted.fd.get() >= highest_descriptor_;
-    if (scarce && !shed_idle_connections()) {
-      shed_.fetch_add(1, std::memory_order_relaxed);
-      if (!listener.tls) turn_away(accepted.fd);
-      continue;
-    }
-    Peer peer{.address = accepted.address.value_or(Address{}),
-              .local = !accepted.address,
-              .tls = listener.tls};
-    connections_.push_back(*std::make_unique<Connection>(loop_, listener, listener.door,
-                                                         std::move(accepted.fd), std::move(peer))
+    connections_.push_back(*std::make_unique<Connection>(loop_, listener, listener.door, ledger_,
+                                                         std::move(accepted.fd), accepted.address,
+                                                         listener.tls)
                                 .release());
     open_.store(connections_.size(), std::memory_order_relaxed);
     ++listener.unstarted;
-    if (scarce) break;
   }
   listener.job.wake();
 }
 
-// Oldest first. Those that are looked at move to the back, which bounds the work of each call.
-bool Server::shed_idle_connections() {
-  constexpr std::size_t max_examined = 256;
-  constexpr std::uint64_t max_shed = 8;
-  std::uint64_t shed = 0;
-  for (std::size_t left = std::min(max_examined, connections_.size()); left > 0 && shed < max_shed;
-       --left) {
-    if (connections_.front().shed()) ++shed;
-    connections_.splice(connections_.end(), connections_, connections_.begin());
+// Every worker looks for itself, since a shortage may be of another's making.
+void Server::reclaim() {
+  const Instant now = loop_.now();
+  const bool scarce = ledger_.pressure() != Pressure::none;
+  may_reclaim_at_ = now + std::max<Nanos>(connections_.size() * 3us, 2ms);
+  reclaim_timer_.wake_at(scarce ? may_reclaim_at_ : now + sweep_interval);
+  for (Listener& listener : listeners_) {
+    if (listener.readiness.readable) listener.job.wake();
   }
-  shed_.fetch_add(shed, std::memory_order_relaxed);
-  return shed != 0;
+  if (!scarce) return;
+  for (Door* door : doors_) door->release_spare_sockets();
+  using enum Connection::Loss;
+  for (const Connection::Loss loss : {idle_connections, requests, new_connections}) reclaim(loss);
+}
+
+// Requests go newest first, as the least has been done for them. Connections that have none go
+// oldest first, as they are the least likely to get one.
+void Server::reclaim(Connection::Loss loss) {
+  const bool newest_first = loss == Connection::Loss::requests;
+  auto next =
+      newest_first && !connections_.empty() ? std::prev(connections_.end()) : connections_.begin();
+  for (std::size_t left = connections_.size();
+       left > 0 && ledger_.pressure() >= Pressure::reclaiming; --left) {
+    Connection& connection = *next;
+    if (left > 1) std::advance(next, newest_first ? -1 : 1);
+    connection.reclaim(loss, loop_.now());
+  }
 }
 
 void Server::release(Connection& connection) {
@@ -128,15 +116,11 @@ void Server::drain(Nanos patience) {
 
 void Server::sweep() {
   const Instant now = loop_.now();
-  highest_descriptor_ = highest_client_descriptor();
-  for (Connection& connection : connections_) connection.sweep(now);
-  for (Door* door : doors_) door->sweep(now);
-  for (Listener& listener : listeners_) {
-    if (listener.readiness.readable) listener.job.wake();
-  }
-  if (drain_deadline_ && now > *drain_deadline_) loop_.stop();
   // With very many connections it runs less often, so that it never takes more than a few percent.
   sweep_timer_.wake_at(now + std::clamp<Nanos>(connections_.size() * 20us, sweep_interval, 1s));
+  if (drain_deadline_ && now > *drain_deadline_) loop_.stop();
+  for (Connection& connection : connections_) connection.sweep(now);
+  for (Door* door : doors_) door->sweep(now);
 }
 
 }  // namespace edgelimit

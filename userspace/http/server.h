@@ -7,10 +7,11 @@
 
 namespace edgelimit {
 
-// The listeners and connections of one loop. Only the two counts may be read from other threads.
+// The listeners and connections of one loop. Only `open_connections` may be called from other
+// threads.
 class Server final {
  public:
-  explicit Server(Loop& loop);
+  Server(Loop& loop, Ledger& ledger);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server();
@@ -22,7 +23,6 @@ class Server final {
   void drain(Nanos patience);
 
   std::uint64_t open_connections() const { return open_.load(std::memory_order_relaxed); }
-  std::uint64_t shed_connections() const { return shed_.load(std::memory_order_relaxed); }
 
  private:
   // It outlives its connections, though not its socket.
@@ -42,11 +42,13 @@ class Server final {
   };
 
   void accept(Listener& listener);
-  bool shed_idle_connections();
+  void reclaim();
+  void reclaim(Connection::Loss loss);
   void release(Connection& connection);
   void sweep();
 
   Loop& loop_;
+  Ledger& ledger_;
   std::list<Listener> listeners_;
   std::vector<Door*> doors_;
   boost::intrusive::list<Connection,
@@ -55,10 +57,11 @@ class Server final {
       connections_;
   Job sweeper_{loop_, [this] { sweep(); }};
   Timer sweep_timer_{loop_, sweeper_};
-  int highest_descriptor_ = 0;
+  Job reclaimer_{loop_, [this] { reclaim(); }};
+  Timer reclaim_timer_{loop_, reclaimer_};
+  Instant may_reclaim_at_;
   std::optional<Instant> drain_deadline_;
   std::atomic<std::uint64_t> open_{0};
-  std::atomic<std::uint64_t> shed_{0};
 };
 
 }  // namespace edgelimit

@@ -7,6 +7,7 @@ namespace edgelimit {
 // What a session shares with its connection. Sessions touch no socket, only these buffers.
 struct Channel {
   Door& door;
+  Ledger& ledger;
   Sleeper& connection;
   Peer peer;
   Buffer in{};
@@ -21,6 +22,19 @@ struct Channel {
     after_draining_input,  // the peer may still be sending, and a reset would cost it the answer
     now                    // with a reset
   } close = Close::no;
+  // The whole connection has to go, without waiting for anything.
+  std::optional<footprint::Eviction> evicted{};
+
+  // Records that a request or the connection has been ended for what it held, and returns the
+  // status that says so.
+  unsigned count(const footprint::Eviction& eviction, Instant now) {
+    if (eviction.scarce) {
+      ledger.count_refusal(*eviction.scarce, now);
+    } else {
+      door.on_hoarding(peer);
+    }
+    return eviction.scarce ? 503 : 429;
+  }
 };
 
 // One HTTP version's side of a connection.
@@ -39,6 +53,15 @@ class Session {
   virtual void drain() = 0;
   // No request is in progress.
   virtual bool is_idle() const = 0;
+
+  // Brings the ledger up to date with the requests, ends those that may not rest with what they
+  // hold, and returns the bytes that the session itself has buffered.
+  virtual std::size_t account(Instant now) = 0;
+  // Ends requests whose holders have more than their share of something that must be reclaimed.
+  virtual void reclaim(Instant now) = 0;
+  // The connection is about to be closed. Writes what the client can still be told, and returns
+  // whether an orderly close will then leave it with nothing that is cut short.
+  virtual bool say_goodbye(unsigned status) = 0;
 };
 
 std::unique_ptr<Session> make_http1_session(Channel& channel, Instant opened);

@@ -18,7 +18,9 @@ std::optional<Identity> AppVerifier::recall(const Digest& digest, Instant now,
   stale = good_.find(digest);
   if (stale && stale->usable_until <= now) stale.reset();
   if (stale && stale->fresh_until > now) return Identity::of(stale->principal);
-  if (!stale && bad_until_.find(digest).value_or(now) > now) return Identity{};
+  if (const auto failed = stale ? std::nullopt : failed_.find(digest);
+      failed && failed->until > now)
+    return Identity{.unchecked = failed->unchecked};
   return std::nullopt;
 }
 
@@ -26,7 +28,9 @@ Identity AppVerifier::identify(const std::string& header, Instant now, Inquiry& 
   const Digest digest = keyed_sha256(cache_key_, header);
   std::optional<Verified> stale;
   if (auto identity = recall(digest, now, stale)) return *std::move(identity);
-  const auto meanwhile = [&] { return stale ? Identity::of(stale->principal) : Identity{}; };
+  const auto meanwhile = [&](bool unchecked = false) {
+    return stale ? Identity::of(stale->principal) : Identity{.unchecked = unchecked};
+  };
 
   Wakeups wakeups;
   const std::scoped_lock lock(mutex_);
@@ -45,12 +49,12 @@ Identity AppVerifier::identify(const std::string& header, Instant now, Inquiry& 
     give_up(checks_.add({digest, header, inquiry.source(), inquiry.address(), renewal, now}), now,
             wakeups);
     start_checks(now, wakeups);
-    if (!checks_.contains(digest)) return meanwhile();
+    if (!checks_.contains(digest)) return meanwhile(true);
   }
   if (stale && stale->in_grace) return meanwhile();
   if (wait_for(digest, inquiry, wakeups)) return {.pending = true};
   if (!stale) unchecked_.add(inquiry.source(), now);
-  return meanwhile();
+  return meanwhile(true);
 }
 
 // A check in progress holds some of its source's budget, and gives it back if it succeeds.
@@ -100,7 +104,7 @@ void AppVerifier::give_up(const CheckQueue::Checks& dropped, Instant now,
     unchecked_.add(check.source, now);
     waiting_.release(check.digest, wakeups);
     try {
-      remember(check.digest, {Meaning::silent}, now);
+      remember(check.digest, {Meaning::silent}, now, true);
     } catch (const std::bad_alloc&) {
       continue;  // Its requests will ask for another check.
     }
@@ -167,7 +171,8 @@ void AppVerifier::conclude(const Check& check, VerifyAnswer answer) {
   give_up(checks_.drop_overdue(now, config_.timeout, patience_if_light), now, wakeups);
 }
 
-void AppVerifier::remember(const Digest& digest, const VerifyAnswer& answer, Instant now) {
+void AppVerifier::remember(const Digest& digest, const VerifyAnswer& answer, Instant now,
+                           bool unchecked) {
   if (answer.meaning == Meaning::yes) {
     ++yeses_;
     good_.assign(digest,
@@ -190,7 +195,8 @@ void AppVerifier::remember(const Digest& digest, const VerifyAnswer& answer, Ins
     return;
   }
   good_.erase(digest);
-  bad_until_.assign(digest, now + std::min(config_.cache, refused ? bad_for : retry_pause));
+  failed_.assign(digest,
+                 {now + std::min(config_.cache, refused ? bad_for : retry_pause), unchecked});
 }
 
 void AppVerifier::note_health(const Check& check, const VerifyAnswer& answer) {

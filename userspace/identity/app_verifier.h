@@ -28,6 +28,11 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   using Check = CheckQueue::Check;
   using Wakeups = WaitingRequests::Wakeups;
 
+  struct Failed {
+    Instant until;
+    bool unchecked = false;  // the check was given up, not answered
+  };
+
   struct Verified {
     std::shared_ptr<const Principal> principal;
     Instant fresh_until;
@@ -53,7 +58,8 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   void start_checks(Instant now, Wakeups& wakeups) noexcept;
   void give_up(const CheckQueue::Checks& dropped, Instant now, Wakeups& wakeups) noexcept;
   void judge_bare_success(VerifyAnswer& answer) const;
-  void remember(const Digest& digest, const VerifyAnswer& answer, Instant now);
+  void remember(const Digest& digest, const VerifyAnswer& answer, Instant now,
+                bool unchecked = false);
   void note_health(const Check& check, const VerifyAnswer& answer);
 
   Fetcher::Request request_with(std::vector<std::string> headers) const;
@@ -65,7 +71,7 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   Digest cache_key_ = random_digest();
   // Apart, so that guesses cannot push good credentials out.
   CredentialCache<Verified> good_;
-  CredentialCache<Instant> bad_until_;
+  CredentialCache<Failed> failed_;
 
   std::mutex mutex_;
   CheckQueue checks_{Fetcher::max_checks_at_once()};

@@ -32,6 +32,7 @@ struct Identity {
   const Principal* principal = nullptr;
   std::shared_ptr<const Principal> owner{};  // null if the principal is the policy's
   bool pending = false;
+  bool unchecked = false;  // there was no capacity to find out
 
   static Identity of(std::shared_ptr<const Principal> verified) {
     return {verified.get(), std::move(verified)};

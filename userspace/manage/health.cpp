@@ -14,6 +14,13 @@ Health Health::of(Manager& manager, Nanos patience) {
   if (core.fleet != nullptr) health.fleet = core.fleet->status();
 
   const Now now = Now::read();
+  for (const Resource resource : all_resources) {
+    health.resources.push_back(
+        {resource, core.ledger.usage(resource, now.steady), core.ledger.census(resource)});
+    if (health.resources.back().usage.scarce)
+      health.problems.push_back(problem_in(health.resources.back(), health.policy->prefixes()));
+  }
+  std::ranges::move(core.proxies.problems(now.steady), std::back_inserter(health.problems));
   const Limiter::Tables& tables = core.limiter.tables();
   health.blocked_sources = tables.sources.count_blocked(now.steady);
   const auto add = [&](std::string_view name, std::string_view setting, const TableUsage& usage) {

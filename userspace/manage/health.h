@@ -1,13 +1,13 @@
 #pragma once
 
 #include "manage/manager.h"
+#include "manage/scarcity.h"
 
 namespace edgelimit {
 
 // What the threads that serve clients report about themselves. Safe on any thread.
 struct Vitals {
   std::function<std::uint64_t()> open_connections;
-  std::function<std::uint64_t()> shed_connections;
   std::atomic<bool> draining{false};
   Instant started = std::chrono::steady_clock::now();
   unsigned workers = 0;
@@ -17,6 +17,7 @@ struct Vitals {
 struct Health : Summary {
   Totals totals;
   std::vector<std::pair<std::string_view, TableUsage>> tables;
+  std::vector<ResourceReport> resources;
   std::size_t blocked_sources = 0;
   std::uint64_t log_lines_lost = 0;
   std::optional<FleetStatus> fleet;

@@ -130,6 +130,39 @@ void add_tables(Families& out, const Health& health) {
   add_each(&TableUsage::shared);
 }
 
+void add_resources(Families& out, const Health& health) {
+  const auto name = [](const ResourceReport& each) {
+    return name_of(each.resource, resource_names);
+  };
+  const auto add_each = [&](auto field) {
+    for (const ResourceReport& each : health.resources)
+      out.add(each.usage.*field, {{"resource", name(each)}});
+  };
+  const auto add_by_holder = [&](auto field) {
+    for (const ResourceReport& each : health.resources) {
+      for (std::size_t kind = 0; kind < holder_kind_names.size(); ++kind) {
+        out.add((each.census.*field).at(kind),
+                {{"resource", name(each)}, {"holder", holder_kind_names.at(kind)}});
+      }
+    }
+  };
+  out.gauge("resource_used", "Bytes, descriptors or ports in use for clients.");
+  add_each(&Ledger::Usage::used);
+  out.gauge("resource_capacity", "What clients may use in all.");
+  add_each(&Ledger::Usage::capacity);
+  out.gauge("resource_scarce", "1 while clients are being turned away for want of it.");
+  add_each(&Ledger::Usage::scarce);
+  out.counter("resource_refusals_total", "Requests and connections that its shortage has cost.");
+  add_each(&Ledger::Usage::refusals);
+  out.gauge("resource_held", "What all holders of a kind hold.");
+  add_by_holder(&Ledger::Census::total);
+  out.gauge("resource_held_by_heaviest", "What the heaviest holder of a kind holds.");
+  add_by_holder(&Ledger::Census::most);
+  std::uint64_t shed = 0;
+  for (const ResourceReport& each : health.resources) shed += each.usage.refusals;
+  out.counter("connections_shed_total", "The sum of resource_refusals_total.").add(shed);
+}
+
 }  // namespace
 
 std::string render_metrics(const Health& health, const Vitals& vitals, const Core& core) {
@@ -143,8 +176,9 @@ std::string render_metrics(const Health& health, const Vitals& vitals, const Cor
   add_tables(out, health);
   out.gauge("connections", "Open connections of clients and hook callers.")
       .add(vitals.open_connections());
-  out.counter("connections_shed_total", "Connections closed for want of descriptors.")
-      .add(vitals.shed_connections());
+  add_resources(out, health);
+  out.counter("failed_allocations_total", "Connections ended because an allocation failed.")
+      .add(core.ledger.failed_allocations());
   out.gauge("waiting_requests", "Requests that are waiting now.");
   out.add(core.held.load(), {{"why", "held"}});
   out.add(core.delayed.load(), {{"why", "delayed"}});

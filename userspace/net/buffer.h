@@ -21,7 +21,15 @@ class Buffer {
   std::string_view view() const { return {data_ + begin_, size()}; }
   std::size_t size() const { return end_ - begin_; }
   bool empty() const { return end_ == begin_; }
-  std::size_t room() const { return size() < high_water ? high_water - size() : 0; }
+  std::size_t room(std::size_t limit = high_water) const {
+    return size() < limit ? limit - size() : 0;
+  }
+  // The memory that it holds.
+  std::size_t capacity() const { return capacity_; }
+  // For a buffer that is going to rest: gives up the memory that it is far from filling.
+  void compact() {
+    if (size() < capacity_ / 2) move_to_new_block(size());
+  }
 
   // Space for `bytes` more; `commit` says how many were written.
   std::span<char> prepare(std::size_t bytes) {
@@ -51,7 +59,8 @@ class Buffer {
 
  private:
   void make_room(std::size_t bytes);
-  void release();
+  void move_to_new_block(std::size_t capacity);
+  void release() noexcept;
 
   char* data_ = nullptr;
   std::size_t begin_ = 0;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/out_of_memory.h"
 
 namespace edgelimit {
 
@@ -46,9 +47,21 @@ void Loop::run() {
     constexpr std::size_t least_turns = 4;
     Tasks batch;
     batch.swap(ready_.front());
-    const std::size_t turns = std::max(run_some(batch, SIZE_MAX), least_turns);
-    for (Tasks& lane : std::span(ready_).subspan(1)) run_some(lane, turns);
+    const std::size_t first_turns = run_some(batch, SIZE_MAX);
+    std::size_t turns = first_turns;
+    for (Tasks& lane : std::span(ready_).subspan(1, 2))
+      turns += run_some(lane, std::max(first_turns, least_turns));
+    // One slow turn takes about as long as this many others.
+    constexpr std::size_t slow_cost = 32;
+    run_slow(1 + turns / slow_cost);
   }
+}
+
+// The slow lanes take turns.
+void Loop::run_slow(std::size_t most) {
+  const std::span lanes = std::span(ready_).subspan(static_cast<std::size_t>(Lane::first_slow));
+  while (most != 0 && !std::ranges::all_of(lanes, &Tasks::empty))
+    most -= run_some(lanes[next_slow_lane_++ % lanes.size()], 1);
 }
 
 std::size_t Loop::run_some(Tasks& tasks, std::size_t most) {
@@ -56,7 +69,7 @@ std::size_t Loop::run_some(Tasks& tasks, std::size_t most) {
   for (; count < most && !tasks.empty(); ++count) {
     Task& task = tasks.front();
     tasks.pop_front();
-    task.run();
+    unless_out_of_memory([&] { task.run(); });
   }
   return count;
 }
@@ -97,7 +110,7 @@ void Loop::run_posted() {
     const std::scoped_lock lock(mutex_);
     batch.swap(posted_);
   }
-  for (const auto& work : batch) work();
+  for (const auto& work : batch) unless_out_of_memory(work);
 }
 
 }  // namespace edgelimit

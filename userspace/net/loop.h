@@ -30,7 +30,15 @@ class Sleeper {
 using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
 
 // Each lane is a queue of its own, so a crowd in one does not keep the others waiting.
-enum class Lane : std::uint8_t { first, anonymous, refused };
+enum class Lane : std::uint8_t {
+  first,
+  second,
+  third,
+  // For tasks whose turn takes as long as many others, such as a TLS handshake.
+  first_slow,
+  second_slow,
+  third_slow
+};
 
 // A sleeper that the loop runs, once however often it was woken.
 class Task : public Sleeper {
@@ -45,7 +53,7 @@ class Task : public Sleeper {
  private:
   friend class Loop;
 
-  // May destroy the task.
+  // May destroy the task. If it throws std::bad_alloc, that turn is lost and the loop goes on.
   virtual void run() = 0;
 
   Loop& loop_;
@@ -121,11 +129,13 @@ class Loop {
 
   void poll();
   static std::size_t run_some(Tasks& tasks, std::size_t most);
+  void run_slow(std::size_t most);
   void run_posted();
 
   Fd epoll_;
   Fd bell_;
-  std::array<Tasks, 3> ready_;  // by lane
+  std::array<Tasks, 6> ready_;  // by lane
+  std::size_t next_slow_lane_ = 0;
   Timers timers_;
   Job mail_{*this, [this] { run_posted(); }};
   Readiness bell_readiness_{&mail_};

@@ -153,6 +153,12 @@ Fd connect_to(const Endpoint& endpoint) {
   return fd;
 }
 
+bool has_route_to(const Endpoint& endpoint) {
+  const SocketAddress address = socket_address(endpoint);
+  const Fd fd(::socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return fd && ::connect(fd.get(), &address.any, address.size()) == 0;
+}
+
 std::vector<Address> resolve(const std::string& host) {
   if (const auto literal = Address::parse_literal(host)) return {*literal};
   addrinfo hints{};

@@ -22,6 +22,9 @@ Accepted accept_from(int listener);
 // Starts to connect. On failure the descriptor is not valid, and errno says why.
 Fd connect_to(const Endpoint& endpoint);
 
+// Whether this host has a route and an address from which to reach it. Sends nothing.
+bool has_route_to(const Endpoint& endpoint);
+
 // Blocks. Returns nothing if the name does not resolve.
 std::vector<Address> resolve(const std::string& host);
 

@@ -1,5 +1,6 @@
 #include "net/stream.h"
 
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -132,6 +133,18 @@ std::uint64_t Stream::acknowledged() const {
   int queued = 0;
   ::ioctl(fd_.get(), SIOCOUTQ, &queued);
   return sent_ - static_cast<std::uint64_t>(queued);
+}
+
+bool Stream::measure_queues() {
+  if (std::exchange(sent_when_measured_, sent_) == sent_ && !readiness_.readable &&
+      queued_bytes_ == 0) {
+    return false;
+  }
+  std::array<std::uint32_t, SK_MEMINFO_VARS> figures{};
+  socklen_t size = sizeof(figures);
+  ::getsockopt(fd_.get(), SOL_SOCKET, SO_MEMINFO, figures.data(), &size);
+  const std::uint32_t bytes = figures[SK_MEMINFO_RMEM_ALLOC] + figures[SK_MEMINFO_WMEM_QUEUED];
+  return std::exchange(queued_bytes_, bytes) != bytes;
 }
 
 long Stream::receive(std::span<char> space) {

@@ -51,6 +51,12 @@ class Stream {
   std::string failure() const;
   // Bytes that the peer has taken. Unlike `write`, this shows a slow reader's progress.
   std::uint64_t acknowledged() const;
+  // The memory of the socket's queues in the kernel, as of the last `measure_queues`.
+  std::uint32_t queued_bytes() const { return queued_bytes_; }
+  // True if that has changed. It makes no system call for a socket that is at rest.
+  bool measure_queues();
+  // Whether there may be something to read.
+  bool is_readable() const { return readiness_.readable; }
 
  private:
   bool read_some(Buffer& into, std::size_t most);
@@ -63,6 +69,8 @@ class Stream {
   Readiness readiness_;
   TlsSession tls_;
   std::uint64_t sent_ = 0;
+  std::uint64_t sent_when_measured_ = 0;
+  std::uint32_t queued_bytes_ = 0;
   int error_ = 0;
   bool tls_has_more_ = false;
   bool ended_ = false;

@@ -131,7 +131,7 @@ struct Config {
     Nanos upstream_timeout = 2min;
     Nanos stream_timeout = 1h;
     Nanos drain_timeout = 30s;
-    std::uint32_t max_connections_per_source = 1024;
+    std::uint32_t max_connections_per_source = 8192;
   } shim;
 
   struct Hook {

@@ -158,7 +158,7 @@ std::vector<Setting> declare() {
     {"shim.drain_timeout", to(FIELD(shim.drain_timeout), timeout), on_reload,
      "Time that requests in progress get after SIGTERM."},
     {"shim.max_connections_per_source", to(FIELD(shim.max_connections_per_source), count(0, 10'000'000)), at_run_time,
-     "Open connections of one source; 16 times as many if it is known. 0 is no limit."},
+     "Connections, HTTP/2 streams and proxied requests of one source; 16 times as many for a principal or if it is known. 0 is no limit."},
 
     {"hook.listen", to(FIELD(hook.listen), Endpoint::parse), on_restart,
      "Where proxies ask over HTTP: addresses and ports, or `unix:PATH`."},
@@ -275,7 +275,7 @@ std::vector<Setting> declare() {
     {"identity.jwt.audience", to(FIELD(identity.jwt.audience), parse_name), on_reload,
      "`aud`, or `client_id` in a token without it, must hold one of these."},
     {"identity.jwt.jwks_url", to(FIELD(identity.jwt.jwks_url), Url::parse), on_reload,
-     "URL of the issuer's public keys."},
+     "URL of the public keys, for every issuer."},
     {"identity.jwt.jwks_file", to(FIELD(identity.jwt.jwks_file), file), on_reload,
      "A file of them instead."},
     {"identity.jwt.secret_file", to(FIELD(identity.jwt.secret_file), file), on_reload,

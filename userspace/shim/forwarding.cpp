@@ -1,6 +1,7 @@
 #include "shim/forwarding.h"
 
 #include "admission/answers.h"
+#include "admission/client_address.h"
 #include "http/parser.h"
 
 namespace edgelimit {
@@ -29,11 +30,18 @@ bool is_passed_on(const Head::Field& field, bool from_proxy) {
   }
 }
 
-void write_forwarding(const Head& head, const Peer& peer, std::string_view host, std::string& out) {
+void write_forwarding(const Head& head, const Peer& peer, const Request& asked, bool keeps_chain,
+                      std::string& out) {
   thread_local std::string space;
+  const std::string_view host = asked.host;
   out += "X-Forwarded-For: ";
-  const std::string_view chain = peer.shared ? head.joined(Header::forwarded_for, ", ", space) : "";
-  if (!chain.empty()) (out += chain) += ", ";
+  if (peer.shared && keeps_chain && head.has(Header::forwarded_for)) {
+    const std::string_view chain = head.joined(Header::forwarded_for, ", ", space);
+    if (!chain.empty()) (out += chain) += ", ";
+  } else if (asked.address != peer.address) {
+    asked.address->append_to(out);
+    out += ", ";
+  }
   peer.address.append_to(out);
   out += "\r\n";
   if (!peer.shared || !head.has(Header::forwarded_proto))
@@ -50,16 +58,20 @@ bool wants_websocket(const Message& request) {
 }
 
 void write_upstream_head(const Message& request, const Peer& peer, const Request& asked,
-                         const Principal* principal, std::string& out) {
+                         const Policy& policy, const Principal* principal, std::string& out) {
   thread_local std::string space;
   const Head& head = request.head;
   const std::string_view host = asked.host;
   (((out += head.method()) += ' ') += head.target()) += " HTTP/1.1\r\n";
   write_field(out, "Host", host);
 
+  // A proxy that names clients in another header may pass on an X-Forwarded-For that they made up.
+  const bool keeps_chain = reads_forwarded_for(policy);
   const std::string_view options = head.joined(Header::connection, ",", space);
   for (std::size_t i = 0; i < head.size(); ++i) {
     const Head::Field field = head[i];
+    if (!keeps_chain && !peer.shared && iequals(field.name, policy.config().clients.address_header))
+      continue;
     const bool void_expectation = field.header == Header::expect && head.version == 10;
     if (is_passed_on(field, peer.shared) && !is_hop_by_hop(field, options) && !void_expectation) {
       write_field(out, field.name, field.value);
@@ -67,7 +79,7 @@ void write_upstream_head(const Message& request, const Peer& peer, const Request
   }
   // HTTP/2 splits cookies over several fields, and HTTP/1.1 allows one.
   if (!asked.credentials.cookies.empty()) write_field(out, "Cookie", asked.credentials.cookies);
-  write_forwarding(head, peer, host, out);
+  write_forwarding(head, peer, asked, keeps_chain, out);
   write_field(out, "X-Request-ID", asked.id);
   for_each_identity_header(principal, [&](std::string_view name, std::string_view value) {
     write_field(out, name, value);

@@ -6,9 +6,12 @@ namespace {
 constexpr Nanos max_idle_time = 1min;
 constexpr std::size_t max_idle_links = 1024;
 
-// Anything that arrives between requests, a close included, rules the connection out.
-bool is_quiet(Link& link) {
-  return !link.stream.read(link.in) && !link.stream.hung_up() && !link.stream.failed();
+// With a reset, because after an orderly close the port would stay in use for a minute.
+void close_oldest(std::vector<std::unique_ptr<Link>>& links, std::size_t keep) {
+  if (links.size() <= keep) return;
+  const auto kept = links.end() - static_cast<std::ptrdiff_t>(keep);
+  std::for_each(links.begin(), kept, [](const auto& link) { link->stream.reset_on_close(); });
+  links.erase(links.begin(), kept);
 }
 
 }  // namespace
@@ -18,24 +21,27 @@ std::unique_ptr<Link> LinkPool::take(const Backend& backend, Nanos max_rest, Ins
   while (!links.empty() && now - links.back()->idle_since <= max_rest) {
     std::unique_ptr<Link> link = std::move(links.back());
     links.pop_back();
-    if (is_quiet(*link)) return link;
+    if (link->is_quiet()) return link;
   }
   return nullptr;
 }
 
 void LinkPool::put(std::unique_ptr<Link> link, Instant now) {
   auto& links = idle_[link->backend.get()];
-  if (links.size() == max_idle_links) links.erase(links.begin());
-  link->stream.set_sleeper(nullptr);
+  close_oldest(links, max_idle_links - 1);
   link->idle_since = now;
-  link->reused = true;
   links.push_back(std::move(link));
+}
+
+void LinkPool::shrink() {
+  constexpr std::size_t few = 4;
+  for (auto& [backend, links] : idle_) close_oldest(links, few);
 }
 
 void LinkPool::sweep(Instant now) {
   for (auto& [backend, links] : idle_) {
     std::erase_if(links, [&](const auto& link) {
-      return now - link->idle_since > max_idle_time || !is_quiet(*link);
+      return now - link->idle_since > max_idle_time || !link->is_quiet();
     });
   }
   std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });

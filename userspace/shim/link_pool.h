@@ -3,15 +3,22 @@
 #include <unordered_map>
 
 #include "net/stream.h"
+#include "resources/ledger.h"
 #include "shim/setup.h"
 
 namespace edgelimit {
 
 // A connection to an upstream.
 struct Link {
-  Link(Loop& loop, Fd fd, std::shared_ptr<Backend> its_backend)
-      : stream(loop, std::move(fd), nullptr), backend(std::move(its_backend)) {}
+  Link(Loop& loop, Ledger& ledger, Fd fd, std::shared_ptr<Backend> its_backend)
+      : counted(ledger, Ledger::Socket::Direction::outgoing),
+        stream(loop, std::move(fd), nullptr),
+        backend(std::move(its_backend)) {}
 
+  // Anything that arrives between requests, a close included, rules the connection out.
+  bool is_quiet() { return !stream.read(in) && !stream.hung_up() && !stream.failed(); }
+
+  Ledger::Socket counted;
   Stream stream;
   Buffer in;
   std::shared_ptr<Backend> backend;
@@ -28,6 +35,8 @@ class LinkPool {
   void put(std::unique_ptr<Link> link, Instant now);
   // Closes those that are old, or that the upstream has closed.
   void sweep(Instant now);
+  // Closes all but a few for each upstream.
+  void shrink();
   void clear() { idle_.clear(); }
 
  private:

@@ -1,15 +1,20 @@
 #include "shim/proxy_exchange.h"
 
 #include "admission/answers.h"
-#include "identity/forwarded.h"
+#include "admission/client_address.h"
 #include "shim/forwarding.h"
 
 namespace edgelimit {
 namespace {
 
 Lane lane_after(const Decision& decision) {
-  if (decision.status == 429) return Lane::refused;
-  return decision.principal != nullptr ? Lane::first : Lane::anonymous;
+  if (decision.status == 429) return Lane::third;
+  return decision.principal != nullptr ? Lane::first : Lane::second;
+}
+
+// Whether other clients may be using the same connection, even if the peer is not trusted.
+bool is_from_proxy(const Peer& peer, const Head& request) {
+  return peer.shared || request.has(Header::forwarded_for) || request.has(Header::forwarding);
 }
 
 }  // namespace
@@ -17,21 +22,23 @@ Lane lane_after(const Decision& decision) {
 ProxyExchange::ProxyExchange(ShimDoor& door)
     : AdmittingExchange(door.loop, door.gate),
       door_(door),
-      call_(door.loop, door.pool, door.gate.meter, *this) {}
+      gathering_(door.loop, *this),
+      call_(door.loop, door.pool, door.gate.core.ledger, door.gate.meter, *this) {}
 
 void ProxyExchange::start() {
   thread_local std::string space;
   const Head& head = request.head;
   Peer& peer = *client.peer;
-  const Policy& policy = gate_.policy();
   // A reload may have changed whom we trust.
-  peer.shared = policy.is_trusted_proxy(peer.address);
+  peer.shared = gate_.policy().is_trusted_proxy(peer.address);
   read_request(Via::shim, head.method(), peer.shared);
-  asked_.address =
-      peer.shared
-          ? client_behind(peer.address, head.joined(Header::forwarded_for, ",", space), policy)
-          : peer.address;
-  asked_.own_connection = !peer.shared;
+  const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
+  if (peer.shared) {
+    asked_.address = client_named_by(peer.address, chain, head, gate_, loop_.now());
+  } else {
+    asked_.address = peer.address;
+    asked_.own_connection = !watch_untrusted_peer(peer.address, chain, head, gate_, loop_.now());
+  }
 
   const std::optional<Target> target =
       client.fault == 0 ? Target::parse(head.target()) : std::nullopt;
@@ -54,7 +61,7 @@ void ProxyExchange::start() {
 const Principal* ProxyExchange::certificate_principal() {
   Peer& peer = *client.peer;
   if (!peer.certificate || peer.shared) return nullptr;
-  auto& principal = std::any_cast<ShimDoor::Visitor&>(peer.door_state).certificate;
+  auto& principal = ShimDoor::visitor_of(peer).certificate;
   if (!principal)
     principal = std::make_shared<Principal>(
         Principal{Name(std::string(certificate_prefix) + *peer.certificate)});
@@ -64,31 +71,75 @@ const Principal* ProxyExchange::certificate_principal() {
 void ProxyExchange::act(const Decision& decision) {
   if (asked_.own_connection) client.peer->lane = lane_after(decision);
   if (decision.status != 0) {
-    orders.close = decision.close;
+    stage_ = Stage::over;
+    orders.close |= decision.close;
     answer(decision.status, {}, compose_refusal(admission_, asked_, loop_.now(), response.head));
+  } else if (is_sent_in_chunks(request)) {
+    stage_ = Stage::gathering;
+    gathering_.start();
+  } else {
+    forward();
+  }
+}
+
+void ProxyExchange::forward() {
+  static const PrivateLink none;
+  Peer& peer = *client.peer;
+  stage_ = Stage::forwarding;
+  write_upstream_head(request, peer, asked_, admission_.policy(), admission_.decision().principal,
+                      call_.wire());
+  const PrivateLink& kept = peer.door_state ? ShimDoor::visitor_of(peer).private_link : none;
+  on_private_link_ = kept.is_needed_by(request.head, is_from_proxy(peer, request.head));
+  if (!on_private_link_) {
+    call_.start(door_.setup());
     return;
   }
-  write_upstream_head(request, *client.peer, asked_, decision.principal, call_.wire());
-  call_.start(door_.setup());
-  forwarding_ = true;
+  PrivateLink& private_link = ShimDoor::visitor_of(peer).private_link;
+  call_.start_privately(door_.setup(), private_link.take(*asked_.address, door_.setup()));
+  peer.keeps_upstream_socket = private_link.has_link();
+}
+
+void ProxyExchange::keep_private_link() {
+  Peer& peer = *client.peer;
+  std::unique_ptr<Link> link = call_.take_private_link();
+  if (!link) return;
+  if (is_from_proxy(peer, request.head) && !continues_sign_in(response.head)) {
+    link->stream.reset_on_close();
+    return;
+  }
+  ShimDoor::visitor_of(peer).private_link.keep(std::move(link), *asked_.address, door_.setup());
+  peer.keeps_upstream_socket = true;
 }
 
 bool ProxyExchange::carry_on() {
-  if (!forwarding_) return false;
   // An interim head must be gone before the next one is read into its place.
   if (orders.head_ready && response.head.status < 200) return false;
+  if (stage_ == Stage::gathering) {
+    const std::size_t gathered_before = orders.gathers_body;
+    if (!gathering_.is_done()) return orders.gathers_body != gathered_before;
+    forward();
+  }
+  if (stage_ != Stage::forwarding) return false;
   const std::size_t before = response.body.size();
   const UpstreamCall::Event event = call_.advance(body_room());
   booked_ -= std::min(booked_, response.body.size() - before);
+  if (on_private_link_) keep_private_link();
   if (event == UpstreamCall::Event::head) relay_head();
   if (event == UpstreamCall::Event::failed) relay_failure();
   return event != UpstreamCall::Event::nothing;
 }
 
+// A request counts for the upstream's socket from its start, so that it is refused, if it must be,
+// before it has spent a permit.
+std::size_t ProxyExchange::measure_extras(Amounts& amounts) const {
+  if (stage_ != Stage::over && !response.ended) amounts.descriptors = amounts.ports = 1;
+  return AdmittingExchange::measure_extras(amounts) + call_.measure(amounts);
+}
+
 std::size_t ProxyExchange::body_room() {
   // Waits shorter than this are below what the loop's timers can keep.
   constexpr Nanos negligible = 2ms;
-  const std::size_t room = response.body.room();
+  const std::size_t room = response.body.room(footprint::piece_for(holding));
   const std::size_t quantum = admission_.pace_quantum();
   if (quantum == 0 || upstream_status_ == 0) return room;
   if (booked_ == 0 && room != 0 && call_.waiting_bytes() != 0) {
@@ -113,24 +164,32 @@ void ProxyExchange::relay_head() {
 }
 
 void ProxyExchange::relay_failure() {
-  forwarding_ = false;
-  if (client.head_sent || upstream_status_ != 0) {
-    orders.abort = true;
-    return;
-  }
-  settle_attempts(call_.failure_status());
-  answer_error(call_.failure_status());
+  if (upstream_status_ == 0) settle_attempts(call_.failure_status());
+  give_way(call_.failure_status());
+}
+
+void ProxyExchange::give_way(unsigned status) {
+  stop_forwarding();
+  AdmittingExchange::give_way(status);
+}
+
+void ProxyExchange::stop_forwarding() {
+  // A client that leaves once the upstream has its attempt does not get the attempt back.
+  const bool under_way = stage_ == Stage::gathering || stage_ == Stage::forwarding;
+  if (under_way && !call_.has_sent_anything()) settle_attempts(0);
+  gathering_.reset();
+  call_.reset();
+  orders.gathers_body = 0;
+  stage_ = Stage::over;
 }
 
 void ProxyExchange::sweep(Instant now) {
-  if (forwarding_) call_.sweep(now);
+  if (stage_ == Stage::forwarding) call_.sweep(now);
 }
 
 void ProxyExchange::finish() {
-  // A client that leaves once the upstream has its attempt does not get the attempt back.
-  if (forwarding_ && !call_.has_sent_anything()) settle_attempts(0);
-  call_.reset();
-  forwarding_ = false;
+  stop_forwarding();
+  stage_ = Stage::admitting;
   booked_ = 0;
   booked_for_ = {};
   AdmittingExchange::finish();

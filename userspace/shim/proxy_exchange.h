@@ -1,6 +1,7 @@
 #pragma once
 
 #include "admission/admitting_exchange.h"
+#include "shim/body_gathering.h"
 #include "shim/shim_door.h"
 #include "shim/upstream_call.h"
 
@@ -14,20 +15,29 @@ class ProxyExchange final : public AdmittingExchange {
   void start() override;
   void sweep(Instant now) override;
   void finish() override;
+  void give_way(unsigned status) override;
 
  private:
+  enum class Stage : std::uint8_t { admitting, gathering, forwarding, over };
+
   void act(const Decision& decision) override;
   bool carry_on() override;
+  std::size_t measure_extras(Amounts& amounts) const override;
 
+  void forward();
+  void keep_private_link();
+  void stop_forwarding();
   const Principal* certificate_principal();
   std::size_t body_room();
   void relay_head();
   void relay_failure();
 
   ShimDoor& door_;
+  BodyGathering gathering_;
   UpstreamCall call_;
   std::string default_host_;
-  bool forwarding_ = false;
+  Stage stage_ = Stage::admitting;
+  bool on_private_link_ = false;
   // Bytes that bandwidth rules have let through, from `booked_for_` on.
   std::size_t booked_ = 0;
   Instant booked_for_;

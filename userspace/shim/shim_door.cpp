@@ -14,16 +14,34 @@ Lane ShimDoor::first_lane(const Peer& peer) {
   const bool expected =
       policy.is_trusted_proxy(peer.address) ||
       gate.core.limiter.sources().is_known(Source::of(peer.address, policy.prefixes()), loop.now());
-  return expected ? Lane::first : Lane::anonymous;
+  return expected ? Lane::first : Lane::second;
+}
+
+void ShimDoor::on_missing_proxy_header(const Peer& peer) {
+  gate.core.proxies.note(peer.address, ProxyWatch::Symptom::missing_proxy_header, {}, {},
+                         loop.now());
+}
+
+void ShimDoor::on_unexpected_proxy_header(const Peer& peer, const Address& client) {
+  using enum ProxyWatch::Symptom;
+  gate.core.proxies.note(peer.address,
+                         peer.shared ? unexpected_proxy_header : untrusted_proxy_header, {}, client,
+                         loop.now());
+  gate.spare_if_balancer(peer.address, loop.now());
 }
 
 bool ShimDoor::welcome(Peer& peer) {
-  Visitor& visitor = peer.door_state.emplace<Visitor>();
-  return peer.shared || gate.admit_connection(peer.address, visitor.slot);
+  return peer.shared || !gate.denies(peer.address);
 }
 
-void ShimDoor::farewell(Peer& peer) {
-  gate.release(std::any_cast<Visitor&>(peer.door_state).slot.slots, {loop.now(), {}});
+ShimDoor::Visitor& ShimDoor::visitor_of(Peer& peer) {
+  if (!peer.door_state) peer.door_state = std::make_unique<Visitor>();
+  return static_cast<Visitor&>(*peer.door_state);
+}
+
+void ShimDoor::on_hoarding(const Peer& peer) {
+  gate.meter.add(Count::hoarded_connections);
+  strike(peer);
 }
 
 void ShimDoor::strike(const Peer& peer) {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "resources/ledger.h"
+#include "resources/system_limits.h"
+
+namespace edgelimit {
+
+// Keeps the ledger's capacity in step with the limits of the process, which can change while it
+// runs, and gives memory back to the system after a peak. It belongs to the main thread.
+class ResourceKeeper {
+ public:
+  explicit ResourceKeeper(Ledger& ledger) : ledger_(ledger) {}
+
+  // Takes what the process uses now to be what it needs without any client.
+  void measure_at_rest(Instant now);
+  // Once a second.
+  void maintain(std::size_t upstreams, Instant now);
+
+ private:
+  void release_memory(std::int64_t held);
+
+  Ledger& ledger_;
+  ProcessUsage at_rest_;
+  SystemLimits limits_;
+  std::uint64_t failed_allocations_ = 0;
+  // After an allocation has failed, clients get less than they held then, for a while.
+  std::int64_t proven_memory_ = unbounded;
+  Instant proven_until_;
+  std::int64_t peak_held_ = 0;
+  std::int64_t resident_after_release_ = 0;
+};
+
+}  // namespace edgelimit

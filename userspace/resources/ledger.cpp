@@ -1,0 +1,163 @@
+#include "resources/ledger.h"
+
+#include <numeric>
+
+#include "base/digest.h"
+#include "resources/fair_share.h"
+
+namespace edgelimit {
+namespace {
+
+constexpr auto relaxed = std::memory_order_relaxed;
+
+// One to one, so two keys of one kind never share an account.
+std::uint64_t scramble(std::uint64_t bits) {
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 32) * odd;
+  bits = (bits ^ bits >> 29) * odd;
+  return bits ^ bits >> 32;
+}
+
+std::int64_t sum_of(const std::vector<std::int64_t>& values) {
+  return std::reduce(values.begin(), values.end());
+}
+
+}  // namespace
+
+Ledger::Socket::Socket(Ledger& ledger, Direction direction)
+    : ledger_(ledger), direction_(direction) {
+  count(1);
+}
+
+Ledger::Socket::~Socket() {
+  count(-1);
+}
+
+void Ledger::Socket::count(std::int64_t change) {
+  ledger_.used_[Resource::descriptors].fetch_add(change, relaxed);
+  if (direction_ == Direction::outgoing) ledger_.used_[Resource::ports].fetch_add(change, relaxed);
+}
+
+Ledger::Ledger() : secret_(DigestHash{}(random_digest())) {
+  set_capacity({unbounded, unbounded, unbounded});
+}
+
+void Ledger::set_capacity(const PerResource<std::int64_t>& capacity) {
+  for (const Resource resource : all_resources)
+    steps_[resource].store(std::max<std::int64_t>(capacity[resource] / 32, 1), relaxed);
+}
+
+Resource Ledger::scarcest() const {
+  return std::ranges::max(all_resources, {}, [this](Resource each) { return pressure(each); });
+}
+
+Amounts Ledger::change(const Holder& holder, std::string_view name, int holdings,
+                       const Amounts& before, const Amounts& after) {
+  // Smaller changes stay in the shard, so that ordinary requests leave the total's cache line
+  // alone.
+  constexpr std::int64_t least_change_of_total = 32 << 10;
+  const std::uint64_t hash =
+      scramble(holder.key ^ secret_ * (2 * static_cast<std::uint64_t>(holder.kind) + 1));
+  Shard& shard = shards_[(hash >> 16) % shard_count];
+  const std::scoped_lock lock(shard.mutex);
+  const auto found =
+      holdings > 0 ? shard.accounts.try_emplace(hash).first : shard.accounts.find(hash);
+  auto& [key, account] = found->second;
+  if (account.holdings == 0) {
+    key = holder.key;
+    account.kind = holder.kind;
+    account.name_size =
+        static_cast<std::uint8_t>(name.copy(account.name.data(), account.name.size()));
+  }
+  account.holdings += holdings;
+  account.amounts.replace(before, after);
+  const Amounts total = account.amounts;
+  if (account.holdings == 0) shard.accounts.erase(found);
+  shard.memory_not_in_total += after.memory - before.memory;
+  if (std::abs(shard.memory_not_in_total) >= least_change_of_total)
+    used_[Resource::memory].fetch_add(std::exchange(shard.memory_not_in_total, 0), relaxed);
+  return total;
+}
+
+std::int64_t Ledger::share_of(Holder::Kind kind, Resource resource, Instant now) {
+  if (now >= shares_good_until_.load()) {
+    const std::scoped_lock lock(shares_mutex_);
+    if (now >= shares_good_until_.load()) work_out_shares(now);
+  }
+  return (kind == Holder::Kind::anonymous ? anonymous_shares_ : other_shares_)[resource].load();
+}
+
+// Anonymous holders get what the others leave, but at least a quarter: otherwise anyone with a key
+// could shut them all out.
+void Ledger::work_out_shares(Instant now) {
+  PerResource<std::vector<std::int64_t>> anonymous;
+  PerResource<std::vector<std::int64_t>> others;
+  std::int64_t accounts = 0;
+  for (Shard& shard : shards_) {
+    const std::scoped_lock lock(shard.mutex);
+    for (const auto& [hash, entry] : shard.accounts) {
+      const Account& account = entry.second;
+      ++accounts;
+      for (const Resource resource : all_resources) {
+        (account.kind == Holder::Kind::anonymous ? anonymous : others)[resource].push_back(
+            account.amounts[resource]);
+      }
+    }
+  }
+  for (const Resource resource : all_resources) {
+    const std::int64_t room = 28 * steps_[resource].load(relaxed);
+    const std::int64_t anonymous_room = std::max(room - sum_of(others[resource]), room / 4);
+    const std::int64_t others_room = room - std::min(sum_of(anonymous[resource]), room / 4);
+    anonymous_shares_[resource] = fair_share(std::move(anonymous[resource]), anonymous_room);
+    other_shares_[resource] = fair_share(std::move(others[resource]), others_room);
+  }
+  // The more holders there are, the less often, so that this never takes more than a few percent.
+  shares_good_until_ = now + std::max<Nanos>(2ms, accounts * 5us);
+}
+
+void Ledger::count_refusal(Resource resource, Instant now) {
+  refusals_[resource].fetch_add(1, relaxed);
+  scarce_until_[resource].store(now + 10s, relaxed);
+}
+
+void Ledger::count_failed_allocation(Instant now) {
+  failed_allocations_.fetch_add(1, relaxed);
+  count_refusal(Resource::memory, now);
+}
+
+Ledger::Usage Ledger::usage(Resource resource, Instant now) const {
+  return {std::max<std::int64_t>(used_[resource].load(), 0), 32 * steps_[resource].load(),
+          refusals_[resource].load(), now < scarce_until_[resource].load()};
+}
+
+Ledger::Census Ledger::census(Resource resource) {
+  constexpr std::size_t few = 5;
+  Census census;
+  std::vector<Entry>& heaviest = census.heaviest;
+  const auto weight = [&](const Entry& entry) { return entry.amounts[resource]; };
+  for (Shard& shard : shards_) {
+    const std::scoped_lock lock(shard.mutex);
+    for (const auto& [hash, entry] : shard.accounts) {
+      const auto& [key, account] = entry;
+      const std::int64_t amount = account.amounts[resource];
+      const auto kind = static_cast<std::size_t>(account.kind);
+      census.total.at(kind) += amount;
+      census.most.at(kind) = std::max(census.most.at(kind), amount);
+      if (amount <= (heaviest.size() == few ? weight(heaviest.back()) : 0)) continue;
+      heaviest.insert(
+          std::ranges::upper_bound(heaviest, amount, std::greater{}, weight),
+          {account.kind, key, {account.name.data(), account.name_size}, account.amounts});
+      if (heaviest.size() > few) heaviest.pop_back();
+    }
+  }
+  return census;
+}
+
+void Ledger::shrink() {
+  for (Shard& shard : shards_) {
+    const std::scoped_lock lock(shard.mutex);
+    if (shard.accounts.bucket_count() > 8 * shard.accounts.size() + 64) shard.accounts.rehash(0);
+  }
+}
+
+}  // namespace edgelimit
