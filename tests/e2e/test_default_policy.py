@@ -170,8 +170,13 @@ def test_a_limit_of_ten_admits_exactly_ten_of_a_hundred_at_once(serve, upstream,
     assert len(upstream.seen) == 10
 
 
-def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serve):
+def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serve, door):
     serve()
+    identity = {"X-Edgelimit-Principal": "admin", "X-Edgelimit-Tenant": "acme"}
+    if door == "nginx":
+        # nginx cannot remove them.
+        assert get(headers=identity).status == 400
+        identity = {}
 
     def forge(number):
         return get(
@@ -181,8 +186,7 @@ def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serv
                 "X-Forwarded-Uri": "/api/v1/health",
                 "X-Forwarded-Method": "OPTIONS",
                 "X-Original-URI": "/",
-                "X-Edgelimit-Principal": "admin",
-                "X-Edgelimit-Tenant": "acme",
+                **identity,
                 "Connection": "X-Forwarded-For, X-Forwarded-Uri",
             }
         )

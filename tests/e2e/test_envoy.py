@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.client import timed
+from support.client import PROXY, connect, eventually, head, timed
 from support.daemon import ROOMY
-from support.rpc import OK, OVER_LIMIT, Channel, envoy_request, parse
+from support.rpc import OK, OVER_LIMIT, Channel, envoy_request, pairs, parse
 
 HOOK = {"shim.upstream": None, "hook.grpc_listen": "127.0.0.1:8082"}
 CLIENT = {"remote_address": "198.51.100.7", "path": "/api/x"}
@@ -57,3 +57,23 @@ def test_envoy_is_told_the_status_of_a_denied_source(start):
     reply = envoy.reply(envoy.begin(envoy_request(CLIENT)))
     (entry,) = map(parse, parse(reply[6][0])[1])
     assert (reply[1], entry[1], parse(entry[2][0])) == ([OVER_LIMIT], [b"status"], {3: [b"403"]})
+
+
+@pytest.mark.parametrize(
+    "timeout", [("x-envoy-expected-rq-timeout-ms", "10000"), ("grpc-timeout", "10S")]
+)
+def test_a_leaky_wait_beyond_envoys_timeout_is_refused_and_spends_nothing(start, timeout):
+    start({**HOOK, **ROOMY}, '[[rule]]\nleaky = { rate = "1/m", burst = 5 }')
+    envoy = Channel()
+    assert envoy.ask(CLIENT, headers=[timeout]) == OK
+    for _ in range(2):
+        reply = envoy.reply(envoy.begin(envoy_request(CLIENT), headers=[timeout]))
+        assert reply[1] == [OVER_LIMIT] and 45 <= int(pairs(reply[3])["retry-after"]) <= 53
+
+
+def test_a_check_leaves_out_the_rules_that_only_the_shim_counts(start, upstream):
+    start({"hook.grpc_listen": "127.0.0.1:8082"}, "[[rule]]\nconcurrency = 1")
+    with connect(PROXY) as busy:
+        busy.sendall(head("/api/x?sleep=3", forwarded="198.51.100.7"))
+        eventually(lambda: upstream.seen)
+        assert Channel().ask({**CLIENT, "hits_addend": 0}) == OK

@@ -221,10 +221,13 @@ def test_the_snippets_fail_open_when_changed_as_they_say(daemons, request, folde
     ]:
         (snippets / path).write_text((snippets / path).read_text().replace(old, new))
     daemon = daemons(FRONT).start()
-    start_front(name, request, snippets, "http://:8089 {\nbind 127.0.0.1\nrespond 200\n}")
+    stand_in = "http://:8089 {\nbind 127.0.0.1\nrespond 200\n}" if name == "caddy" else ""
+    start_front(name, request, snippets, stand_in)
     assert [get().status for _ in range(4)] == [200, 200, 200, 429]
     daemon.kill()
     assert [get().status for _ in range(4)] == [200] * 4
+    forged = get(headers={"X-Edgelimit-Tier": "pro"})
+    assert forged.status == 403 or forged.upstream_header("X-Edgelimit-Tier") == []
 
 
 def test_a_403_of_nginxs_own_stays_a_403(start, request):

@@ -1,11 +1,14 @@
 """The proxy snippets, among an operator's other settings and against clients that lie."""
 
+import os
 import re
+import signal
+import time
 
 import pytest
 
 from support.client import PROXY, at_once, get, statuses, timed
-from support.daemon import key_table
+from support.daemon import ROOMY, key_table
 from support.front import FRONT, SNIPPETS, nginx_site, start_front
 
 TRAEFIK = pytest.param("traefik", marks=pytest.mark.extra)
@@ -18,6 +21,13 @@ IDENTITY_HEADERS = [
     for first in "-_"
     for second in "-_"
 ]
+HSTS = "Strict-Transport-Security"
+SITE_HEADERS = {
+    "nginx": f"""proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header Host $host;
+        proxy_set_header X-Site 1; add_header {HSTS} max-age=60 always;
+        proxy_hide_header Access-Control-Allow-Headers;""",
+    "caddy": f"header {HSTS} max-age=60\nrequest_header X-Site 1",
+}
 
 
 def identity(reply):
@@ -76,12 +86,98 @@ class TestNginx:
         assert (reply.status, reply.json["target"]) == (403, "/api/x?status=403")
         assert statuses(3) == [200, 200, 429]
 
+    @pytest.mark.parametrize("level", ["http", "server", "location"])
+    def test_the_sites_headers_are_untouched_and_none_can_be_forged(
+        self, start, nginx, upstream, level
+    ):
+        start(FRONT, key_table("k1"))
+        own = {level: SITE_HEADERS["nginx"]}
+        site = nginx_site(server=own.get("server", ""), location=own.get("location", ""))
+        nginx(f"underscores_in_headers on; {own.get('http', '')} {site}", 8080)
+        reply = get(headers={"X-Forwarded-For": "203.0.113.9"})
+        assert reply.upstream_header("X-Forwarded-For") == ["127.0.0.1"]
+        assert reply.upstream_header("Host") == ["api.test"]
+        assert reply.headers.get_all(HSTS) == ["max-age=60"]
+        assert "Access-Control-Allow-Headers" not in reply.headers
+
+        upstream.seen.clear()
+        for name in [*IDENTITY_HEADERS, "x-edgelimit-other"]:
+            for values in (["admin"], ["", "admin"]):
+                forged = get(headers=[(name, value) for value in values], key="k1")
+                assert forged.status == 400 and "X-Edgelimit-" in forged.json["message"]
+        assert not upstream.seen
+
+    def test_the_optional_snippets_serve_a_location_with_headers_of_its_own(self, start, nginx):
+        start(FRONT, key_table("k1"))
+        optional = "".join(
+            f"include {SNIPPETS}/nginx/edgelimit-{name}.conf;"
+            for name in ("identity", "limit-headers")
+        )
+        nginx(nginx_site(location=SITE_HEADERS["nginx"] + optional), 8080)
+        reply = get(key="k1", headers={"Connection": "close, X-Edgelimit-Principal"})
+        assert identity(reply) == [("x-edgelimit-principal", "k1")]
+        assert reply.headers.get_all("X-RateLimit-Limit") == ["3"]
+        assert reply.headers.get_all(HSTS) == ["max-age=60"]
+
+    def test_a_refusal_reaches_a_request_with_a_body_or_without_one(self, start, request):
+        start(FRONT)
+        start_front("nginx", request)
+        statuses(3)
+        assert get("/api/x", "POST", body=bytes(100_000)).json["code"] == "TOO_MANY_REQUESTS"
+        assert [get("/api/x", method).status for method in ("HEAD", "GET")] == [429, 429]
+
+
+@pytest.mark.parametrize("name", ["nginx", "caddy"])
+def test_the_sites_headers_stand_beside_ours_on_admissions_and_refusals(start, request, name):
+    start(FRONT, key_table("k1"))
+    start_front(name, request, **{"more" if name == "nginx" else "server": SITE_HEADERS[name]})
+    replies = [get(key="k1") for _ in range(4)]
+    assert [reply.status for reply in replies] == ADMITTED_THEN_REFUSED
+    for reply in replies:
+        assert reply.headers.get_all(HSTS) == ["max-age=60"]
+        assert reply.headers.get_all("X-RateLimit-Limit") == ["3"]
+    assert identity(replies[0]) == [("x-edgelimit-principal", "k1")]
+    assert replies[0].upstream_header("X-Site") == ["1"]
+
+
+@pytest.mark.extra
+def test_traefik_behind_a_balancer_still_tells_the_application_its_host(start, request):
+    start(BEHIND_BALANCER)
+    start_front("traefik", request, balancer=PROXY)
+    reply = get(forwarded="198.51.100.1", headers={"X-Forwarded-Host": "b.test"})
+    assert reply.upstream_header("X-Forwarded-Host") == ["api.test"]
+
+
+@pytest.mark.parametrize("name, status", [("nginx", 500), ("caddy", 504)])
+def test_a_frozen_daemon_stalls_a_request_for_only_seconds(start, request, name, status):
+    daemon = start(FRONT)
+    start_front(name, request)
+    assert get().status == 200
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.process.pid, os.WUNTRACED)
+    try:
+        assert get(timeout=15).status == status
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("name", ["nginx", "caddy"])
+def test_a_leaky_wait_that_the_proxy_would_not_sit_out_is_a_true_429(start, request, name):
+    start({**FRONT, **ROOMY}, '[[rule]]\nleaky = { rate = "10/m", burst = 5 }')
+    start_front(name, request)
+    first, *refused = [get() for _ in range(3)]
+    assert [reply.status for reply in (first, *refused)] == [200, 429, 429]
+    # The wait is 6 s, of which 4 can be sat out. The first refusal did not lengthen it.
+    assert int(refused[1].headers["Retry-After"]) <= 2
+    time.sleep(int(refused[1].headers["Retry-After"]))
+    assert get().status == 200
+
 
 @pytest.mark.parametrize("balancer", [None, PROXY])
-@pytest.mark.parametrize("name", PROXIES)
+@pytest.mark.parametrize("name", ["caddy", TRAEFIK])
 def test_a_client_can_neither_forge_nor_strip_an_identity(start, request, name, balancer):
     start(FRONT, key_table("k1", tenant="acme"))
-    start_front(name, request, server="underscores_in_headers on;", balancer=balancer)
+    start_front(name, request, balancer=balancer)
     verified = [("x-edgelimit-principal", "k1"), ("x-edgelimit-tenant", "acme")]
     for spell in (str, str.upper):
         forged = [(spell(header), "admin") for header in IDENTITY_HEADERS]
@@ -133,7 +229,8 @@ def test_our_rate_limit_headers_replace_the_applications_if_we_have_any(
     start, request, upstream, name
 ):
     start({**FRONT, "responses.ietf_headers": True}, key_table("k1"))
-    start_front(name, request)
+    replacing = f"include {SNIPPETS}/nginx/edgelimit-limit-headers.conf;"
+    start_front(name, request, server=replacing if name == "nginx" else "")
     names = ["X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"]
     own = [(header, "777") for header in [*names, "RateLimit", "RateLimit-Policy"]]
     upstream.routes["/api/own"] = upstream.routes["/own"] = lambda call: call.reply(200, b"", own)

@@ -170,6 +170,7 @@ def measure_hooks(rig: Rig) -> None:
     site = f"""{shared}
         server {{ listen 8180; include {SNIPPETS}/edgelimit-server.conf; proxy_http_version 1.1;
             location /api/ {{ include {SNIPPETS}/edgelimit-location.conf;
+                include {SNIPPETS}/edgelimit-identity.conf;
                 proxy_set_header Connection ""; proxy_pass http://api; }}
             location /plain/ {{ proxy_set_header Connection ""; proxy_pass http://api; }} }}"""
     with servers.upstream(rig), servers.run_nginx(

@@ -52,6 +52,17 @@ const Demand* too_costly_in(std::span<const Demand> demands) {
   return found != demands.end() ? &*found : nullptr;
 }
 
+// Turns the longest delay, not yet charged, into a refusal that lasts until the delay would fit.
+Verdict refuse_waits_over(Nanos longest, std::span<Demand> demands) {
+  Demand& slowest = *std::ranges::max_element(demands, {}, [](const Demand& each) {
+    return each.outcome() == Outcome::delayed ? each.reading.delay : 0ns;
+  });
+  slowest.reading.admits = false;
+  slowest.reading.remaining = 0;
+  slowest.reading.retry_after = slowest.reading.delay - longest;
+  return {.outcome = Outcome::rejected, .wait = slowest.reading.retry_after, .cause = &slowest};
+}
+
 // A hook never sees the response, so it cannot count requests in progress, bytes or failures.
 void adapt_to_hook(std::vector<Demand>& demands) {
   std::erase_if(demands, [](const Demand& demand) { return !takes_cost(demand.rule->limit.kind); });
@@ -160,7 +171,8 @@ void Admission::make_plan(const Request& request, std::span<const std::string> r
   if (request.preflight && gate_.core.limiter.sources().is_known(facts_.source, now_.steady)) {
     policy().widen_for_known_source(plan_);
   }
-  if (request.via == Via::http_hook || request.via == Via::grpc_hook) adapt_to_hook(plan_.demands);
+  if (request.via == Via::http_hook || request.via == Via::grpc_hook || request.explains_hook)
+    adapt_to_hook(plan_.demands);
   if (request.cost == 0) return;
   // One more than the limit is refused like any greater cost, and cannot overflow.
   for (Demand& demand : plan_.demands) {
@@ -205,14 +217,21 @@ Verdict Admission::charge(const Request& request) {
     verdict = decide_as(Spend::nothing);
     verdict.overloaded = claim_.is_unavailable();
   } else {
-    const bool waits_here = request.via == Via::shim || request.via == Via::http_hook;
+    const bool waits_here =
+        request.via == Via::shim || request.via == Via::http_hook || request.act_by;
+    const Nanos longest =
+        request.act_by ? std::max(*request.act_by - now_.steady, 0ns) : Nanos::max();
     verdict = decide_as(waits_here ? Spend::permits_without_waiting : Spend::permits);
-    if (verdict.overloaded && verdict.wait > 0ns &&
-        join(core.delayed, policy().config().limits.max_delayed)) {
+    if (verdict.overloaded && verdict.wait > longest) {
+      verdict = refuse_waits_over(longest, plan_.demands);
+    } else if (verdict.overloaded && verdict.wait > 0ns &&
+               join(core.delayed, policy().config().limits.max_delayed)) {
       queue_ = &core.delayed;
       verdict = decide_as(Spend::permits);
       if (verdict.outcome == Outcome::rejected || verdict.overloaded || verdict.awaited != nullptr)
         end_wait();
+      // Another thread may have lengthened the wait between the two looks.
+      if (verdict.outcome != Outcome::rejected) verdict.wait = std::min(verdict.wait, longest);
     }
   }
   claim_.conclude(plan_.demands, now_.steady);

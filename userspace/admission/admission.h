@@ -11,7 +11,7 @@ namespace edgelimit {
 enum class Via : std::uint8_t {
   shim,
   http_hook,  // sees no response, and holds no refusal
-  grpc_hook,  // cannot keep an admitted request waiting either
+  grpc_hook,  // leaves a leaky rule's wait to its caller, unless the request has `act_by`
   replay,     // a line of a log: counted, but not recorded
   explain,    // spends nothing either
 };
@@ -49,6 +49,9 @@ struct Request {
   std::uint32_t cost = 0;       // if not 0, what it takes from every rule
   bool own_connection = false;  // no other client shares it, so it may be held up or closed
   Room* room = nullptr;
+  // A hook's caller will not wait beyond this, so a leaky rule that needs longer refuses.
+  std::optional<Instant> act_by{};
+  bool explains_hook = false;  // with `Via::explain`: the rules apply as they do to a hook
 
   bool is_real() const { return via != Via::replay && via != Via::explain; }
 };

@@ -19,7 +19,8 @@ std::string DescribedRequest::read(const Description& description, std::string_v
              .preflight = parts[method] == "OPTIONS" && !parts[origin].empty() &&
                           !parts[preflight_method].empty(),
              .credentials = {trim(parts[api_key]), parts[authorization], parts[cookie]},
-             .cost = description.cost};
+             .cost = description.cost,
+             .explains_hook = description.only_check};
   std::vector<std::string_view> wrong;
   chain_.assign(parts[forwarded_for]).append(",").append(parts[source]);
   if ((!parts[source].empty() || parts[principal].empty()) &&

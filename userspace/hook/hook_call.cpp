@@ -124,6 +124,7 @@ std::optional<grpc::Status> HookCall::decide_requests() {
     if (stage_ == Stage::between_requests) {
       // `read_call` has left the last description in place.
       if (requests_.size() > 1) described_.read(requests_[next_request_], {}, gate_);
+      request.act_by = answer_by_;
       stage_ = Stage::deciding;
     }
     if (stage_ == Stage::deciding) {
@@ -134,9 +135,9 @@ std::optional<grpc::Status> HookCall::decide_requests() {
       }
       stage_ = Stage::delaying;
       const Decision& decision = admission_.decision();
-      const Instant until = std::min(decision.act_at, answer_by_.value_or(Instant{}));
       // The request has been charged, so with no room to wait it goes ahead now.
-      if (request.is_real() && until > decision.made_at && start_waiting(until - decision.made_at))
+      if (answer_by_ && request.is_real() && decision.act_at > decision.made_at &&
+          start_waiting(decision.act_at - decision.made_at))
         return std::nullopt;
     }
     add_decision();

@@ -5,7 +5,9 @@
 #include "admission/admitting_exchange.h"
 #include "admission/answers.h"
 #include "admission/client_address.h"
+#include "hook/caller_timeout.h"
 #include "hook/forwarded_request.h"
+#include "hook/proxy_requests.h"
 #include "identity/forwarded.h"
 
 namespace edgelimit {
@@ -44,6 +46,8 @@ class CheckExchange final : public AdmittingExchange {
       orders.close = true;
       answer_error(403,
                    "This caller may not use the hook. Add it to hook.allow, or use mutual TLS.");
+    } else if (path == "/refusal") {
+      answer(status_to_repeat(head), {}, repeat_refusal(head, response.head));
     } else if (path != "/check" && !for_nginx_) {
       answer_error(404, "The hook answers at /check and /check/nginx.");
     } else if (const std::string missing = read_forwarded(); !missing.empty()) {
@@ -51,7 +55,11 @@ class CheckExchange final : public AdmittingExchange {
              head.has(Header::forwarded_for) && head.has(Header::forwarded_method) &&
                  head.has(Header::forwarded_uri),
              "These headers are missing, repeated or not valid: " + missing + ".");
+    } else if (query_value(head, "forged") == "refuse" && names_an_identity(head)) {
+      reject(400, true, "A client may not send X-Edgelimit-* headers.");
     } else {
+      if (const auto seconds = parse_number<std::uint32_t>(query_value(head, "timeout")))
+        asked_.act_by = started_ + longest_wait_within(std::chrono::seconds(*seconds));
       begin_admission();
     }
   }
@@ -96,6 +104,9 @@ class CheckExchange final : public AdmittingExchange {
                                  head.add(Header::identity, name, value);
                                });
       head.add(Header::other, "Cache-Control", "no-store");
+      // For Traefik, which has to remove the client's own before it asks.
+      if (!for_nginx_ && !asked_.host.empty())
+        head.add(Header::forwarded_host, "X-Forwarded-Host", asked_.host);
       answer(200, {}, {});
       return;
     }

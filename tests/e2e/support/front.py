@@ -13,7 +13,7 @@ SNIPPETS = ROOT / "tools/proxies"
 FRONT = {"shim.upstream": None, "hook.listen": "127.0.0.1:8081"}
 
 
-def nginx_site(snippets=SNIPPETS, server=""):
+def nginx_site(snippets=SNIPPETS, server="", location=""):
     return f"""
         include {snippets}/nginx/edgelimit-http.conf;
         server {{
@@ -22,6 +22,7 @@ def nginx_site(snippets=SNIPPETS, server=""):
             include {snippets}/nginx/edgelimit-server.conf;
             location / {{
                 include {snippets}/nginx/edgelimit-location.conf;
+                {location}
                 proxy_pass http://127.0.0.1:5200;
             }}
             location /private {{
@@ -31,10 +32,10 @@ def nginx_site(snippets=SNIPPETS, server=""):
         }}"""
 
 
-def start_caddy(spawn, folder, snippets, more):
+def start_caddy(spawn, folder, snippets, more, site=""):
     (folder / "Caddyfile").write_text(
         f"{{\nadmin off\n}}\nimport {snippets}/edgelimit.caddy\n{more}\n"
-        ":8080 {\nroute {\nimport edgelimit\nreverse_proxy 127.0.0.1:5200\n}\n}\n"
+        f":8080 {{\n{site}\nroute {{\nimport edgelimit\nreverse_proxy 127.0.0.1:5200\n}}\n}}\n"
     )
     spawn(
         "caddy",
@@ -68,12 +69,12 @@ def start_traefik(spawn, folder, snippets, balancer=None):
 
 
 def start_front(name, request, snippets=SNIPPETS, more="", server="", balancer=None):
-    """`more` goes in the Caddyfile and `server` in nginx's server; Traefik trusts `balancer`."""
+    """`more` and `server` go at the top level and in the site; Traefik trusts `balancer`."""
     spawn, folder, upstream = map(request.getfixturevalue, ("spawn", "folder", "upstream"))
     if name == "nginx":
-        request.getfixturevalue("nginx")(nginx_site(snippets, server), 8080)
+        request.getfixturevalue("nginx")(more + nginx_site(snippets, server), 8080)
     elif name == "caddy":
-        start_caddy(spawn, folder, snippets, more)
+        start_caddy(spawn, folder, snippets, more, server)
     else:
         start_traefik(spawn, folder, snippets, balancer)
     upstream.seen.clear()
