@@ -31,7 +31,12 @@ class FleetClaim::Question : public std::enable_shared_from_this<Question> {
 
   // On the fleet's thread, like everything but `collect`.
   void ask(Instant deadline) {
-    alarm_ = std::make_unique<Alarm>(*this, deadline);
+    try {
+      alarm_ = std::make_unique<Alarm>(shared_from_this(), deadline);
+    } catch (const std::bad_alloc&) {
+      notify();
+      return;
+    }
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       if (member_.counters.is_reachable(parts_[i].counter)) {
         ask_counter(i, parts_[i]);
@@ -49,14 +54,20 @@ class FleetClaim::Question : public std::enable_shared_from_this<Question> {
   }
 
  private:
+  // It keeps the question alive, so that its timer is always cancelled on the fleet's thread, even
+  // if an answer is lost to a failed allocation.
   struct Alarm final : Sleeper {
-    Alarm(Question& its_question, Instant deadline)
-        : question(its_question), timer(question.member_.loop, *this) {
+    Alarm(std::shared_ptr<Question> its_question, Instant deadline)
+        : question(std::move(its_question)), timer(question->member_.loop, *this) {
       timer.wake_at(deadline);
     }
-    void wake() override { question.notify(); }
+    void wake() override {
+      const std::shared_ptr<Question> asked = question;
+      asked->alarm_.reset();
+      asked->notify();
+    }
 
-    Question& question;
+    std::shared_ptr<Question> question;
     Timer timer;
   };
 
