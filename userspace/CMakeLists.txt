@@ -1,10 +1,10 @@
 edgelimit_library(base base PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::Crypto)
+edgelimit_library(resources resources PUBLIC base)
 edgelimit_library(limiter limiter PUBLIC base)
 edgelimit_library(policy policy PUBLIC limiter PRIVATE PkgConfig::tomlplusplus Boost::url absl::time)
 edgelimit_library(identity identity PUBLIC policy
-                  PRIVATE PkgConfig::cjose PkgConfig::libcurl Boost::json OpenSSL::Crypto spdlog::spdlog)
+                  PRIVATE resources PkgConfig::cjose PkgConfig::libcurl Boost::json OpenSSL::Crypto spdlog::spdlog)
 edgelimit_library(net net PUBLIC base OpenSSL::SSL)
-edgelimit_library(resources resources PUBLIC base)
 edgelimit_library(http http PUBLIC net resources PRIVATE PkgConfig::libnghttp2)
 edgelimit_library(telemetry telemetry PUBLIC policy PRIVATE Boost::json spdlog::spdlog)
 edgelimit_library(fleet fleet PUBLIC policy PRIVATE net PkgConfig::hiredis spdlog::spdlog)
@@ -12,7 +12,7 @@ edgelimit_embed(fleet fleet/board.lua fleet/counter.lua)
 edgelimit_library(admission admission PUBLIC fleet http identity telemetry)
 edgelimit_library(shim shim PUBLIC admission PRIVATE spdlog::spdlog)
 edgelimit_library(rpc rpc PUBLIC policy
-                  PRIVATE net absl::synchronization Boost::url PkgConfig::grpc++ ${GRPC_REFLECTION}
+                  PRIVATE net resources absl::synchronization Boost::url PkgConfig::grpc++ ${GRPC_REFLECTION}
                           PkgConfig::libnghttp2 spdlog::spdlog)
 edgelimit_protos(hook_protos hook/check.proto hook/envoy.proto)
 edgelimit_library(hook hook PUBLIC admission PRIVATE hook_protos rpc)

@@ -56,6 +56,7 @@ void show_status(const Invocation& invocation) {
   }
   line("health", status.health());
   for (const std::string& problem : status.problems()) line("  problem", problem);
+  for (const std::string& warning : status.warnings()) line("  warning", warning);
   line("daemon", fmt::format("version {}, up {} s, {} workers, {} connections", status.version(),
                              status.uptime_seconds(), status.workers(), status.connections()));
   line("policy", fmt::format("{}, version {}, change {}", status.limits(), status.policy_version(),

@@ -89,6 +89,7 @@ api::Status status(Manager& manager, const Vitals& vitals) {
   status.set_health(health.problems.empty() ? "ok" : "degraded");
   if (vitals.draining) status.set_health("draining");
   for (const std::string& problem : health.problems) status.add_problems(printable(problem));
+  for (const std::string& warning : health.warnings) status.add_warnings(printable(warning));
   status.set_version(EDGELIMIT_VERSION);
   status.set_uptime_seconds(static_cast<std::uint64_t>((now.steady - vitals.started) / 1s));
   status.set_workers(vitals.workers);

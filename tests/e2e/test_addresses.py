@@ -105,12 +105,6 @@ def test_a_trusted_proxys_headers_are_kept_but_not_its_word_on_identity(start):
     assert reply.upstream_header("X-Edgelimit-Principal") == []
 
 
-def test_two_credentials_in_one_header_name_prove_nothing(start):
-    start(tables=key_table("k1"))
-    reply = get(headers=[("X-API-Key", "k1"), ("X-API-Key", "guess")])
-    assert reply.upstream_header("X-Edgelimit-Principal") == []
-
-
 PROXY_V1 = b"PROXY TCP4 198.51.100.7 127.0.0.1 5001 8080\r\n"
 PROXY_V2 = (
     b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c"

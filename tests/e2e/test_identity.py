@@ -280,10 +280,10 @@ class TestVerifyUrl:
             get(key=f"key{number}")
         assert len(application.seen) == 2 + 5
 
-    def test_a_cookie_that_comes_twice_proves_nothing(self, start, application):
+    def test_a_cookie_that_comes_twice_is_checked_once(self, start, application):
         start({**VERIFY, "identity.verify_cookies": ["session"]})
-        assert principal_of(headers={"Cookie": "session=s1; session=s1"}) is None
-        assert application.seen == []
+        assert principal_of(headers={"Cookie": "session=s1; session=s1"}) == "app:u4"
+        assert len(application.seen) == 1
 
     def test_a_credential_that_the_application_withdraws_ends_with_the_cache(
         self, start, application

@@ -65,8 +65,7 @@ class Daemon {
       for (HttpThread& worker : workers_) sum += worker.server().open_connections();
       return sum;
     };
-    monitor_ledger_.set_capacity(
-        {16 << 20, reserved_descriptors(SystemLimits::read().descriptors) / 8, unbounded});
+    monitor_ledger_.set_capacity({16 << 20, reserved_descriptors() / 8, unbounded});
     open_listeners(config);
     manager_.attach_at_start();
     loop_.watch(signals_.get(), signal_readiness_);
@@ -140,7 +139,7 @@ class Daemon {
   // What can fail comes first, while nothing is waiting for the manager yet.
   void start_threads(const Config& config) {
     if (!config.hook.grpc_listen.empty())
-      hook_server_.start(rpc_hooks_.services(), static_cast<int>(vitals_.workers) + 8,
+      hook_server_.start(rpc_hooks_.services(), static_cast<int>(vitals_.workers),
                          max_hook_call_bytes);
     control_server_.start({control_.service()}, 2, max_control_call_bytes);
     const auto start_helper = [this](const char* name, auto& runner) {
@@ -176,7 +175,13 @@ class Daemon {
       spdlog::warn("{}", problem_in({resource, usage, core.ledger.census(resource)},
                                     manager_.policy()->prefixes()));
     }
-    for (const std::string& problem : core.proxies.problems(now)) {
+    std::vector<std::string> problems = core.proxies.problems(now);
+    // Another thread stops the gRPC server once the daemon drains.
+    if (!vitals_.draining) {
+      manager_.set_trouble("gRPC", problems.emplace_back(hook_server_.problem(now)));
+      std::erase(problems, "");
+    }
+    for (const std::string& problem : problems) {
       if (is_new(problem)) spdlog::warn("{}", problem);
     }
   }

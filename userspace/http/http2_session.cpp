@@ -420,7 +420,8 @@ class Http2Session final : public Session {
         terminated_ ? 0 : nghttp2_session_mem_recv(session_.get(), data, bytes.size());
     throw_if_out_of_memory(result);
     if (result < 0) terminate(NGHTTP2_ENHANCE_YOUR_CALM);
-    channel_.in.consume(result >= 0 && is_paused() ? static_cast<std::size_t>(result) : bytes.size());
+    channel_.in.consume(result >= 0 && is_paused() ? static_cast<std::size_t>(result)
+                                                   : bytes.size());
     // Resets that nghttp2 has queued close their streams before any of them can start.
     send();
     return true;

@@ -1,7 +1,6 @@
 #include "identity/fetcher.h"
 
 #include <curl/curl.h>
-#include <sys/resource.h>
 
 #include <atomic>
 #include <list>
@@ -11,6 +10,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "resources/system_limits.h"
 
 namespace edgelimit {
 namespace {
@@ -269,11 +269,8 @@ void Fetcher::State::complete(Transfers& list, Transfer& transfer, CURLcode resu
 }
 
 std::size_t Fetcher::max_checks_at_once() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  // Half of the descriptors that the shim's connections leave free, which are an eighth of all
-  // and at least 64. More than 512 would only burden the application.
-  return std::clamp<std::size_t>(limit.rlim_cur / 16, 32, 512);
+  // Each holds a descriptor. More than 512 would only burden the application.
+  return std::min<std::size_t>(reserved_descriptors() / 2, 512);
 }
 
 Fetcher::Fetcher() : state_(std::make_unique<State>()) {

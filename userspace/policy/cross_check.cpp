@@ -86,7 +86,7 @@ class CrossCheck {
     if (config_.daemon.metrics) claim("daemon.metrics", {*config_.daemon.metrics});
     for (const Url& upstream : config_.shim.upstream) {
       const auto address =
-          Address::parse(upstream.host == "localhost" ? "127.0.0.1" : upstream.host);
+          Address::parse_literal(upstream.host == "localhost" ? "127.0.0.1" : upstream.host);
       for (const Endpoint& listener : config_.shim.listen) {
         const bool any =
             listener.address == Address::parse(listener.address.is_ipv4() ? "0.0.0.0" : "::");

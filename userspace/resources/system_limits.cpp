@@ -89,6 +89,10 @@ std::int64_t reserved_descriptors(std::int64_t limit) {
   return std::clamp<std::int64_t>(limit / 8, 64, 4096);
 }
 
+std::int64_t reserved_descriptors() {
+  return reserved_descriptors(soft_limit(RLIMIT_NOFILE));
+}
+
 // Clients get half of the memory that is ours alone, since tables, caches and the allocator's waste
 // need the rest, and a quarter of the machine's, which the API may share.
 PerResource<std::int64_t> capacity_for_clients(const SystemLimits& limits,

@@ -35,6 +35,8 @@ std::int64_t resident_memory();
 // Descriptors that the shim and the HTTP hook leave for control, metrics, the gRPC hooks,
 // credential checks and files.
 std::int64_t reserved_descriptors(std::int64_t limit);
+// Under this process's limit.
+std::int64_t reserved_descriptors();
 
 // What clients may make us hold in all. `at_rest` is what the process needs with none.
 PerResource<std::int64_t> capacity_for_clients(const SystemLimits& limits,

@@ -1,7 +1,6 @@
 #include "rpc/rpc_acceptor.h"
 
 #include <netinet/in.h>
-#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
@@ -87,11 +86,7 @@ void RpcAcceptor::wait_for_room() {
   if (!full_since_) full_since_ = loop_.now();
   const Nanos full_for = loop_.now() - *full_since_;
   retry_.wake_at(loop_.now() + (full_for < 20ms ? 1ms : 20ms));
-  if (full_for < 1s || loop_.now() < next_warning_) return;
-  next_warning_ = loop_.now() + 1min;
-  spdlog::warn(
-      "gRPC callers hold all the connections that they may, so new ones wait; have callers reuse "
-      "their connections, or raise LimitNOFILE or ulimit -n");
+  if (full_for >= 1s) was_full_at_ = loop_.now();
 }
 
 }  // namespace edgelimit

@@ -27,6 +27,9 @@ class RpcAcceptor {
   RpcAcceptor& operator=(const RpcAcceptor&) = delete;
   ~RpcAcceptor();
 
+  // When new connections last had to wait a second or more for room. Safe on any thread.
+  Instant was_full_at() const { return was_full_at_; }
+
  private:
   struct Listener {
     Fd fd;
@@ -47,7 +50,7 @@ class RpcAcceptor {
   std::list<Listener> listeners_;
   std::list<RefusedConnection> refused_;  // oldest first
   std::optional<Instant> full_since_;
-  Instant next_warning_;
+  std::atomic<Instant> was_full_at_{Instant::min()};
   std::jthread thread_;
 };
 

@@ -13,7 +13,6 @@
 #include <grpcpp/support/server_interceptor.h>
 #include <pwd.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <boost/url/pct_string_view.hpp>
@@ -24,6 +23,7 @@
 #include "base/ticker.h"
 #include "net/socket.h"
 #include "net/tls.h"
+#include "resources/system_limits.h"
 #include "rpc/rpc_acceptor.h"
 
 namespace edgelimit {
@@ -39,11 +39,9 @@ constexpr int handshake_timeout_ms = 10'000;
 // Near this, gRPC shrinks its windows and then cancels calls.
 constexpr std::size_t max_async_bytes = 128 << 20;
 
-// What the daemon keeps from its HTTP connections. Credential checks may take half.
-std::size_t reserved_descriptors() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<rlim_t>(limit.rlim_cur / 8, 64, 4096);
+// Our part of the reserved descriptors, as a fraction.
+std::size_t share_of_reserve(std::size_t one_in) {
+  return static_cast<std::size_t>(reserved_descriptors()) / one_in;
 }
 
 std::string local_caller(int fd) {
@@ -178,7 +176,7 @@ void RpcServer::start(const std::vector<grpc::Service*>& services, int threads,
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(max_threads));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, threads);
   for (grpc::Service* service : services) builder.RegisterService(service);
-  build_and_accept(builder, std::max<std::size_t>(reserved_descriptors() / 16, 8),
+  build_and_accept(builder, std::max<std::size_t>(share_of_reserve(16), 8),
                    [](const Address&) { return true; }, {});
 }
 
@@ -195,7 +193,7 @@ void RpcServer::start(const AsyncServices& async, int threads, int max_message_b
   const int cpus = static_cast<int>(std::thread::hardware_concurrency());
   for (int i = std::max(std::min(threads, cpus), 1); i > 0; --i)
     queues_.push_back(builder.AddCompletionQueue());
-  build_and_accept(builder, reserved_descriptors() / 4, async.permits, async.refusal);
+  build_and_accept(builder, share_of_reserve(4), async.permits, async.refusal);
   for (const auto& queue : queues_) {
     threads_.emplace_back([serve = async.serve, &queue = *queue] {
       name_this_thread("rpc-serve");
@@ -244,6 +242,13 @@ void RpcServer::build_and_accept(grpc::ServerBuilder& builder, std::size_t max_c
                                                                  .refusal = refusal,
                                                                  .max_refused = max_connections / 8,
                                                                  .hand_over = hand_over});
+}
+
+std::string RpcServer::problem(Instant now) const {
+  if (!acceptor_ || acceptor_->was_full_at() < now - 10s) return {};
+  return "gRPC callers hold all the connections that they may, so new ones wait; have callers "
+         "reuse "
+         "their connections, or raise LimitNOFILE or ulimit -n";
 }
 
 void RpcServer::stop() {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "policy/config.h"
 
@@ -57,6 +58,8 @@ class RpcServer {
   // Serves on `threads` threads, or on one for each CPU if that is fewer.
   void start(const AsyncServices& async, int threads, int max_message_bytes);
   void stop();
+  // Empty unless callers have lately been kept waiting. Not safe beside `start` or `stop`.
+  std::string problem(Instant now) const;
 
  private:
   void build_and_accept(grpc::ServerBuilder& builder, std::size_t max_connections,
