@@ -80,6 +80,7 @@ def test_the_warning_starts_two_weeks_before_and_is_no_problem(daemons, upstream
     assert code == 0 and "soon.pem expires at" in warning
     eventually(lambda: warning in daemon.log)
     assert warning in daemon.ctl("reload") and daemon.status()["health"] == "ok"
+    assert daemon.status()["warnings"] == [warning]
 
 
 @pytest.mark.parametrize("setting, cure", [("shim.tls.cert", "reload"), ("hook.tls.cert", "restart")])

@@ -178,7 +178,8 @@ class TestScarceChecks:
             each.sendall(head(key=f"u{n}", forwarded=f"203.0.113.{n}"))
         found = [read_reply(each).upstream_header("X-Edgelimit-Principal") for each in sessions]
         assert found == [[f"app:u{n}"] for n in range(40)]
-        assert {read_reply(each).status for each in junk} <= {200, 429, 503}
+        # Those that went unchecked might have been customers', so they are not told of a limit.
+        assert {200, 503} <= {read_reply(each).status for each in junk} <= {200, 429, 503}
         assert most[0] <= 256
         assert re.search(r"unchecked: .* most from 198\.51\.100\.", problems(daemon))
 

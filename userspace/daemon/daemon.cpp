@@ -86,7 +86,7 @@ class Daemon {
     const std::shared_ptr<const Policy> policy = manager_.policy();
     const Config& config = policy->config();
     run_unprivileged(config.daemon.user, [&] { start_threads(config); });
-    resources_.measure_at_rest(loop_.now());
+    resources_.measure_at_rest();
     maintain_resources();
     if (config.shim.upstream.empty() && config.hook.listen.empty() &&
         config.hook.grpc_listen.empty()) {

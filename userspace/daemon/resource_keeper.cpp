@@ -7,14 +7,14 @@
 
 namespace edgelimit {
 
-void ResourceKeeper::measure_at_rest(Instant now) {
+void ResourceKeeper::measure_at_rest() {
   at_rest_ = ProcessUsage::read();
-  at_rest_.descriptors -= ledger_.usage(Resource::descriptors, now).used;
+  at_rest_.descriptors -= ledger_.used(Resource::descriptors);
 }
 
 void ResourceKeeper::maintain(std::size_t upstreams, Instant now) {
   constexpr std::int64_t least_memory = 8 << 20;
-  const std::int64_t held = ledger_.usage(Resource::memory, now).used;
+  const std::int64_t held = ledger_.used(Resource::memory);
   if (const std::uint64_t failed = ledger_.failed_allocations();
       std::exchange(failed_allocations_, failed) != failed) {
     proven_memory_ = std::max(held * 3 / 4, least_memory);

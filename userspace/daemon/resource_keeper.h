@@ -12,7 +12,7 @@ class ResourceKeeper {
   explicit ResourceKeeper(Ledger& ledger) : ledger_(ledger) {}
 
   // Takes what the process uses now to be what it needs without any client.
-  void measure_at_rest(Instant now);
+  void measure_at_rest();
   // Once a second.
   void maintain(std::size_t upstreams, Instant now);
 

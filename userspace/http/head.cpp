@@ -101,7 +101,12 @@ void Head::clear() {
 }
 
 void Head::add(Header header, std::string_view name, std::string_view value) {
-  entries_.push_back({header, keep(name), keep(value)});
+  const auto name_size = static_cast<std::uint32_t>(name.size());
+  const Slice both = extend(name.size() + value.size());
+  name.copy(text_.data() + both.start, name.size());
+  value.copy(text_.data() + both.start + name_size, value.size());
+  entries_.push_back(
+      {header, {both.start, name_size}, {both.start + name_size, both.size - name_size}});
   note(header);
 }
 
@@ -141,12 +146,13 @@ bool Head::lists(Header header, std::string_view item) const {
 }
 
 Head::Slice Head::keep(std::string_view text) {
-  const Slice slice{used_, static_cast<std::uint32_t>(text.size())};
-  const std::uint32_t end = used_ + slice.size;
-  if (end > text_.size()) text_.resize(std::bit_ceil(end));
-  used_ = end;
-  std::ranges::copy(text, text_.data() + slice.start);
+  const Slice slice = extend(text.size());
+  text.copy(text_.data() + slice.start, text.size());
   return slice;
+}
+
+void Head::grow(std::size_t size) {
+  text_.resize(std::bit_ceil(size));
 }
 
 }  // namespace edgelimit

@@ -114,6 +114,13 @@ class Head {
     present_ |= bit(header);
   }
   Slice keep(std::string_view text);
+  Slice extend(std::size_t bytes) {
+    if (used_ + bytes > text_.size()) grow(used_ + bytes);
+    const Slice added{used_, static_cast<std::uint32_t>(bytes)};
+    used_ += added.size;
+    return added;
+  }
+  void grow(std::size_t size);
   std::string_view view(Slice slice) const { return {text_.data() + slice.start, slice.size}; }
 
   std::string text_;  // longer than what is used, which makes adding to it one copy

@@ -40,10 +40,17 @@ class Parser {
 using RequestParser = Parser<true>;
 using ResponseParser = Parser<false>;
 
-// The other direction: HTTP/1.1 syntax onto the end of a Buffer or a string.
-template <class Out>
-void write_field(Out& out, std::string_view name, std::string_view value) {
-  (((out += name) += ": ") += value) += "\r\n";
+// The other direction: HTTP/1.1 syntax onto the end of a Buffer, or of a string for `Out`.
+inline void write_field(Buffer& out, std::string_view name, std::string_view value) {
+  const std::size_t size = name.size() + value.size() + 4;
+  char* at = out.prepare(size).data();
+  at += name.copy(at, name.size());
+  *at++ = ':';
+  *at++ = ' ';
+  at += value.copy(at, value.size());
+  *at++ = '\r';
+  *at = '\n';
+  out.commit(size);
 }
 
 template <class Out>
@@ -60,8 +67,7 @@ void write_chunk(Out& out, std::string_view bytes) {
   ((out += "\r\n") += bytes) += "\r\n";
 }
 
-template <class Out>
-void write_last_chunk(Out& out, const Head& trailers) {
+inline void write_last_chunk(Buffer& out, const Head& trailers) {
   out += "0\r\n";
   for (std::size_t i = 0; i < trailers.size(); ++i)
     write_field(out, trailers[i].name, trailers[i].value);

@@ -8,7 +8,7 @@ namespace edgelimit {
 namespace {
 
 constexpr std::size_t block_size = Buffer::high_water + 4096;
-constexpr std::size_t max_pooled = 32;
+constexpr std::size_t max_pooled = 128;
 
 using Block = std::unique_ptr<char[]>;  // NOLINT(modernize-avoid-c-arrays)
 

@@ -6,6 +6,7 @@
 #include <openssl/ssl.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/error.h"
 
@@ -147,10 +148,13 @@ bool Stream::measure_queues() {
   return std::exchange(queued_bytes_, bytes) != bytes;
 }
 
+// This and `send` go past the C library, whose wrappers spend two atomic operations on thread
+// cancellation, which nothing here uses.
 long Stream::receive(std::span<char> space) {
   errno = EAGAIN;
   if (!readiness_.readable) return -1;
-  const long count = ::recv(fd_.get(), space.data(), space.size(), 0);
+  const long count =
+      ::syscall(SYS_recvfrom, fd_.get(), space.data(), space.size(), 0, nullptr, nullptr);
   if (count < 0 && errno != EAGAIN) error_ = errno;
   // A short read has drained the socket, and whatever comes next is a new edge. A hang-up that
   // has been announced already will not be announced again.
@@ -161,7 +165,8 @@ long Stream::receive(std::span<char> space) {
 long Stream::send(std::string_view bytes) {
   errno = EAGAIN;
   if (!readiness_.writable) return -1;
-  const long count = ::send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  const long count =
+      ::syscall(SYS_sendto, fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL, nullptr, 0);
   if (count >= 0) {
     sent_ += static_cast<std::uint64_t>(count);
   } else if (errno == EAGAIN) {

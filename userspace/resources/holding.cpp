@@ -10,6 +10,7 @@ void Holding::assign(Ledger& ledger, const Holder& holder, std::string_view name
   ledger_ = &ledger;
   holder_ = holder;
   amounts_ = kept;
+  memory_of_all_ = ledger.used(Resource::memory);
 }
 
 void Holding::release() noexcept {
@@ -21,6 +22,7 @@ void Holding::release() noexcept {
 void Holding::enter(const Amounts& amounts) {
   holder_total_ = ledger_->change(holder_, {}, 0, amounts_, amounts);
   amounts_ = amounts;
+  memory_of_all_ = ledger_->used(Resource::memory);
 }
 
 std::optional<Resource> Holding::find_unfair_use(Pressure least, Instant now) {

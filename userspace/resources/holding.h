@@ -48,6 +48,11 @@ class Holding {
   void refresh() {
     if (ledger_ != nullptr) enter(amounts_);
   }
+  // The same, but only if all holders together have grown by much since, which is cheap to tell.
+  void refresh_after_growth() {
+    constexpr std::int64_t much = 256 << 10;
+    if (ledger_ != nullptr && ledger_->used(Resource::memory) > memory_of_all_ + much) refresh();
+  }
 
   // A resource under at least that pressure of which this takes some, and of which the holder has
   // more than its fair share.
@@ -64,6 +69,7 @@ class Holding {
   Holder holder_;
   Amounts amounts_;
   Amounts holder_total_;
+  std::int64_t memory_of_all_ = 0;
 };
 
 }  // namespace edgelimit

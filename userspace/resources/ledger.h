@@ -69,9 +69,12 @@ class Ledger {
   // Until this is called, nothing is ever scarce.
   void set_capacity(const PerResource<std::int64_t>& capacity);
 
+  std::int64_t used(Resource resource) const {
+    return used_[resource].load(std::memory_order_relaxed);
+  }
   Pressure pressure(Resource resource) const {
     const std::int64_t step = steps_[resource].load(std::memory_order_relaxed);
-    const std::int64_t over = used_[resource].load(std::memory_order_relaxed) - 28 * step;
+    const std::int64_t over = used(resource) - 28 * step;
     return over < 0 ? Pressure::none
                     : static_cast<Pressure>(std::min<std::int64_t>(1 + over / step, 5));
   }

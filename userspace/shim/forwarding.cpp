@@ -31,19 +31,19 @@ bool is_passed_on(const Head::Field& field, bool from_proxy) {
 }
 
 void write_forwarding(const Head& head, const Peer& peer, const Request& asked, bool keeps_chain,
-                      std::string& out) {
+                      Buffer& out) {
   thread_local std::string space;
   const std::string_view host = asked.host;
-  out += "X-Forwarded-For: ";
+  thread_local std::string chain;
+  chain.clear();
   if (peer.shared && keeps_chain && head.has(Header::forwarded_for)) {
-    const std::string_view chain = head.joined(Header::forwarded_for, ", ", space);
-    if (!chain.empty()) (out += chain) += ", ";
+    chain = head.joined(Header::forwarded_for, ", ", space);
   } else if (asked.address != peer.address) {
-    asked.address->append_to(out);
-    out += ", ";
+    asked.address->append_to(chain);
   }
-  peer.address.append_to(out);
-  out += "\r\n";
+  if (!chain.empty()) chain += ", ";
+  peer.address.append_to(chain);
+  write_field(out, "X-Forwarded-For", chain);
   if (!peer.shared || !head.has(Header::forwarded_proto))
     write_field(out, "X-Forwarded-Proto", peer.tls ? "https" : "http");
   if (!peer.shared || !head.has(Header::forwarded_host)) write_field(out, "X-Forwarded-Host", host);
@@ -58,11 +58,11 @@ bool wants_websocket(const Message& request) {
 }
 
 void write_upstream_head(const Message& request, const Peer& peer, const Request& asked,
-                         const Policy& policy, const Principal* principal, std::string& out) {
+                         const Policy& policy, const Principal* principal, Buffer& out) {
   thread_local std::string space;
   const Head& head = request.head;
   const std::string_view host = asked.host;
-  (((out += head.method()) += ' ') += head.target()) += " HTTP/1.1\r\n";
+  (((out += head.method()) += " ") += head.target()) += " HTTP/1.1\r\n";
   write_field(out, "Host", host);
 
   // A proxy that names clients in another header may pass on an X-Forwarded-For that they made up.

@@ -17,7 +17,7 @@ inline bool is_sent_in_chunks(const Message& request) {
 
 // Appends the request's head as the upstream gets it.
 void write_upstream_head(const Message& request, const Peer& peer, const Request& asked,
-                         const Policy& policy, const Principal* principal, std::string& out);
+                         const Policy& policy, const Principal* principal, Buffer& out);
 
 // Removes what was meant for us alone from the head of an upstream's response.
 void clean_response_head(Head& head);

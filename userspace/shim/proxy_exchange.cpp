@@ -86,8 +86,10 @@ void ProxyExchange::forward() {
   static const PrivateLink none;
   Peer& peer = *client.peer;
   stage_ = Stage::forwarding;
+  Buffer head;
   write_upstream_head(request, peer, asked_, admission_.policy(), admission_.decision().principal,
-                      call_.wire());
+                      head);
+  call_.wire() = head.view();
   const PrivateLink& kept = peer.door_state ? ShimDoor::visitor_of(peer).private_link : none;
   on_private_link_ = kept.is_needed_by(request.head, is_from_proxy(peer, request.head));
   if (!on_private_link_) {

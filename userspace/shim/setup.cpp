@@ -27,10 +27,11 @@ Upstreams::Upstreams(const std::vector<Url>& urls, const Upstreams* earlier) {
   }
 }
 
-std::shared_ptr<Backend> Upstreams::pick(const std::vector<const Backend*>& tried,
-                                         Instant now) const {
+const std::shared_ptr<Backend>& Upstreams::pick(const std::vector<const Backend*>& tried,
+                                                Instant now) const {
   const bool single = groups_.size() == 1 && groups_[0].backends.size() == 1;
-  std::shared_ptr<Backend> last_resort;
+  static const std::shared_ptr<Backend> none;
+  const std::shared_ptr<Backend>* last_resort = &none;
   std::size_t turn = single ? 0 : turn_.fetch_add(1, std::memory_order_relaxed);
   for (std::size_t left = groups_.size(); left > 0; --left, ++turn) {
     const auto& backends = groups_[turn % groups_.size()].backends;
@@ -38,12 +39,12 @@ std::shared_ptr<Backend> Upstreams::pick(const std::vector<const Backend*>& trie
       const auto& backend = backends[(turn / groups_.size() + i) % backends.size()];
       if (std::ranges::count(tried, backend.get()) != 0) continue;
       if (backend->skip_until.load(std::memory_order_relaxed) <= now) return backend;
-      if (!last_resort) last_resort = backend;
+      if (last_resort == &none) last_resort = &backend;
     }
     // Skipping uses up a turn, so the next in line does not get the load of both.
     if (!single) turn_.fetch_add(1, std::memory_order_relaxed);
   }
-  return last_resort;
+  return *last_resort;
 }
 
 std::vector<std::string> Upstreams::problems() const {

@@ -27,7 +27,7 @@ class Upstreams {
   Upstreams(const std::vector<Url>& urls, const Upstreams* earlier);
 
   // The next in turn that is not in `tried`, preferring those not known to be down. Null if none.
-  std::shared_ptr<Backend> pick(const std::vector<const Backend*>& tried, Instant now) const;
+  const std::shared_ptr<Backend>& pick(const std::vector<const Backend*>& tried, Instant now) const;
 
   bool has_same_addresses(const Upstreams& other) const { return groups_ == other.groups_; }
   std::vector<std::string> problems() const;

@@ -94,7 +94,7 @@ void UpstreamCall::connect(std::unique_ptr<Link> link) {
   state_.timed_out = false;
   parser_.start(exchange_.response, exchange_.request.head.method() == "HEAD");
   while (!link_) {
-    const std::shared_ptr<Backend> backend = setup_->upstreams->pick(tried_, now);
+    const std::shared_ptr<Backend>& backend = setup_->upstreams->pick(tried_, now);
     if (!backend) break;
     if (!state_.fresh_only)
       link_ = pool_.take(*backend, state_.idempotent ? Nanos::max() : max_rest_without_retry, now);
@@ -245,13 +245,17 @@ bool UpstreamCall::take_request_body() {
   state_.may_send_body |= !bytes.empty();
   request.body.consume(bytes.size());
   state_.request_queued = request.ended && request.body.empty();
-  if (state_.request_queued && state_.chunked) write_last_chunk(wire_, request.trailers);
+  if (state_.request_queued && state_.chunked) {
+    Buffer end;
+    write_last_chunk(end, request.trailers);
+    wire_ += end.view();
+  }
   return !bytes.empty() || state_.request_queued;
 }
 
 // Reads no more than the response has room for. The rest waits in the kernel and the upstream.
 bool UpstreamCall::read_response(std::size_t at_least) {
-  if (link_->stream.is_readable()) exchange_.holding.refresh();
+  if (link_->stream.is_readable()) exchange_.holding.refresh_after_growth();
   const std::size_t room = exchange_.response.body.room(footprint::piece_for(exchange_.holding));
   return link_->stream.read(link_->in, std::min(std::max(room, at_least), Buffer::high_water));
 }
