@@ -13,7 +13,7 @@ struct FleetClaim::Part {
   std::optional<Grant> grant;  // none while unanswered, or if Redis is out of reach
   bool owed = false;
   Instant matters_until{};   // once it is charged
-  bool remembers = true;     // a refusal, in the ledger
+  bool remembers = true;     // a refusal, in the cache
   bool may_be_open = false;  // a full counter may be full of attempts in progress
   bool undecided = false;    // refused, and not yet known to be full of failures
 
@@ -117,9 +117,9 @@ class FleetClaim::Question : public std::enable_shared_from_this<Question> {
 
   void answer(std::size_t index, Part part, Instant asked) {
     const bool late = !store(index, part);
-    member_.ledger.record(part.counter, part.wish,
-                          part.remembers && !part.undecided ? part.grant : std::nullopt, asked,
-                          member_.loop.now());
+    member_.cache.record(part.counter, part.wish,
+                         part.remembers && !part.undecided ? part.grant : std::nullopt, asked,
+                         member_.loop.now());
     if (late && part.holds_permits())
       member_.give_back(part.counter, part.wish.cost, part.grant->mark);
     if (--open_ != 0) return;
@@ -172,14 +172,14 @@ bool FleetClaim::begin(Fleet& fleet, const Facts& facts, std::span<Demand> deman
     part.remembers = purpose != Purpose::explain;
     part.may_be_open = demand.role != Role::counted &&
                        (!overdue || member_->limiter.open_attempts().any(demand.key));
-    part.grant = member_->ledger.take(part.counter, part.wish, now);
+    part.grant = member_->cache.take(part.counter, part.wish, now);
     refused_ |= part.grant && !part.grant->reading.admits && !demand.rule->dry_run;
     (part.grant ? parts_ : unanswered).push_back(part);
   }
   for (Part& part : unanswered) {
     if (!refused_ && demands[part.demand].role != Role::onlooker) continue;
-    // It will not be charged, so any lease that the ledger wanted is left to another request.
-    member_->ledger.record(part.counter, part.wish, std::nullopt, now, now);
+    // It will not be charged, so any lease that the cache wanted is left to another request.
+    member_->cache.record(part.counter, part.wish, std::nullopt, now, now);
     part.wish = {.cost = part.wish.cost, .sharers = part.wish.sharers, .peek = true};
   }
   if (unanswered.empty() || (refused_ && !may_ask_though_refused(facts, now))) {
@@ -240,7 +240,7 @@ void FleetClaim::conclude(std::span<const Demand> demands, Instant now) {
                                                           : demands[part.demand].reading.reset);
     if (part.grant) continue;
     alone = part.owed = true;
-    member_->ledger.owe(part.counter, part.wish.cost, part.matters_until, now);
+    member_->cache.owe(part.counter, part.wish.cost, part.matters_until, now);
   }
   if (alone) member_->admitted_alone.fetch_add(1, std::memory_order_relaxed);
 }
@@ -251,11 +251,11 @@ void FleetClaim::settle_attempt(std::uint64_t rule_id, bool failed, Instant now)
     const std::uint32_t cost = part.wish.cost;
     if (!failed) {
       hand_back(part);
-      if (part.owed) member_->ledger.owe(part.counter, -std::int64_t{cost}, now, now);
+      if (part.owed) member_->cache.owe(part.counter, -std::int64_t{cost}, now, now);
     } else if (part.owed) {
-      member_->ledger.owe(part.failures(), cost, part.matters_until, now);
+      member_->cache.owe(part.failures(), cost, part.matters_until, now);
     } else if (part.holds_permits() && !member_->stopped) {
-      const Ledger::Settlement failure{part.failures(), cost, 0, part.matters_until};
+      const CounterCache::Settlement failure{part.failures(), cost, 0, part.matters_until};
       member_->loop.post([member = member_, failure] { member->settle(failure); });
     }
     part.grant.reset();

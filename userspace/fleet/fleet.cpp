@@ -67,21 +67,22 @@ Fleet::Member::Member(const Config::Fleet& config, std::string node_id, Limiter&
 
 void Fleet::Member::give_back(const SharedCounter& counter, std::uint32_t permits,
                               std::int64_t mark) {
-  if (stopped || ledger.put_back(counter, permits, mark)) return;
-  loop.post(
-      [this, settlement = Ledger::Settlement{counter, permits, mark}] { settle(settlement); });
+  if (stopped || cache.put_back(counter, permits, mark)) return;
+  loop.post([this, settlement = CounterCache::Settlement{counter, permits, mark}] {
+    settle(settlement);
+  });
 }
 
-void Fleet::Member::settle(const Ledger::Settlement& settlement) {
+void Fleet::Member::settle(const CounterCache::Settlement& settlement) {
   if (settlement.mark == 0) {
     counters.add(settlement.counter, settlement.permits, [this, settlement] {
-      ledger.owe(settlement.counter, settlement.permits, settlement.matters_until, loop.now());
+      cache.owe(settlement.counter, settlement.permits, settlement.matters_until, loop.now());
     });
     return;
   }
   counters.refund(settlement.counter, settlement.permits, settlement.mark,
                   [this, key = settlement.counter.key] {
-                    ledger.lift_refusal(key);
+                    cache.lift_refusal(key);
                     board.post_event(fmt::format("free {:x}", key));
                   });
 }
@@ -95,7 +96,7 @@ void Fleet::Member::tick() {
   const auto reachable = [this](const SharedCounter& counter) {
     return counters.is_reachable(counter);
   };
-  for (const auto& settlement : ledger.sweep(now, reachable)) settle(settlement);
+  for (const auto& settlement : cache.sweep(now, reachable)) settle(settlement);
 
   std::string problem = redis.problem();
   if (!stop_at && (now >= next_exchange || (problem.empty() && board.nodes().empty()))) {
@@ -122,9 +123,9 @@ void Fleet::Member::on_event(std::string_view event, Nanos age) {
   const std::string_view type = take_until(event, ' ');
   const std::uint64_t subject = parse_number<std::uint64_t>(take_until(event, ' '), 16).value_or(0);
   if (subject == 0) return;
-  if (type == "free") ledger.lift_refusal(subject);
+  if (type == "free") cache.lift_refusal(subject);
   if (type == "reset") {
-    ledger.forget(subject);
+    cache.forget(subject);
     limiter.sources().forget({subject});
     limiter.forget(subject, Now::read());
   }
@@ -167,7 +168,7 @@ void Fleet::stop() {
     member.stop_at = member.loop.now() + 100ms;
     const auto always = [](const SharedCounter&) { return true; };
     for (int quarter = 0; quarter < 4; ++quarter) {
-      for (const auto& settlement : member.ledger.sweep(member.loop.now() + 2s, always))
+      for (const auto& settlement : member.cache.sweep(member.loop.now() + 2s, always))
         member.settle(settlement);
     }
     member.board.leave();
@@ -216,7 +217,7 @@ std::future<bool> Fleet::forget(std::uint64_t owner) {
   member_->loop.post([&member = *member_, owner, result] {
     member.counters.forget(owner, [&member, owner, result](bool complete) {
       if (!member.stopped) {
-        member.ledger.forget(owner);
+        member.cache.forget(owner);
         member.board.post_event(fmt::format("reset {:x}", owner));
         member.board.exchange();
       }

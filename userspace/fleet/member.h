@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fleet/board.h"
-#include "fleet/ledger.h"
+#include "fleet/counter_cache.h"
 
 namespace edgelimit {
 
@@ -15,7 +15,7 @@ struct Fleet::Member {
 
   // On the fleet's thread.
   void tick();
-  void settle(const Ledger::Settlement& settlement);
+  void settle(const CounterCache::Settlement& settlement);
   void on_event(std::string_view event, Nanos age);
   void on_new_epoch();
 
@@ -23,7 +23,7 @@ struct Fleet::Member {
   const std::uint64_t key_secret;  // the same on every node
   const std::string node_name;
   const std::function<void(Source, Nanos)> on_block;
-  Ledger ledger;
+  CounterCache cache;
   std::atomic<Nanos> timeout;
   std::atomic<std::uint32_t> sharers{1};  // the nodes last seen
   std::atomic<std::uint64_t> admitted_alone{0};

@@ -9,7 +9,7 @@ namespace edgelimit {
 
 // What this node knows about fleet counters without asking: the permits that it has leased, the
 // refusals that still stand, and what it admitted while it could not ask. Safe on any thread.
-class Ledger {
+class CounterCache {
  public:
   // Permits to hand back, or with a `mark` of 0, to report.
   struct Settlement {
@@ -34,7 +34,7 @@ class Ledger {
   void forget(std::uint64_t owner);
 
   // Collects the leases that have run out by `now` and the debts that `can_report` accepts. Each
-  // call looks at a quarter of the ledger.
+  // call looks at a quarter of the cache.
   std::vector<Settlement> sweep(Instant now,
                                 const std::function<bool(const SharedCounter&)>& can_report);
 

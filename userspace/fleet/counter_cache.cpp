@@ -1,4 +1,4 @@
-#include "fleet/ledger.h"
+#include "fleet/counter_cache.h"
 
 namespace edgelimit {
 namespace {
@@ -17,7 +17,7 @@ Nanos lease_time(const Limit& limit) {
 
 }  // namespace
 
-Ledger::Entry* Ledger::Shard::entry_for(const SharedCounter& counter) {
+CounterCache::Entry* CounterCache::Shard::entry_for(const SharedCounter& counter) {
   if (entries.size() >= max_entries / shard_count && !entries.contains(counter.key)) return nullptr;
   Entry& entry = entries.try_emplace(counter.key, Entry{counter}).first->second;
   if (entry.counter.limit != counter.limit) {
@@ -28,14 +28,14 @@ Ledger::Entry* Ledger::Shard::entry_for(const SharedCounter& counter) {
   return &entry;
 }
 
-void Ledger::Shard::end_lease(Entry& entry) {
+void CounterCache::Shard::end_lease(Entry& entry) {
   if (entry.lease.permits != 0)
     returns.push_back({entry.counter, entry.lease.permits, entry.lease.mark});
   entry.lease = {};
 }
 
-std::optional<Grant> Ledger::take(const SharedCounter& counter, SharedCounters::Wish& wish,
-                                  Instant now) {
+std::optional<Grant> CounterCache::take(const SharedCounter& counter, SharedCounters::Wish& wish,
+                                        Instant now) {
   const std::uint32_t largest = largest_lease(counter.limit, wish);
   Shard& shard = shard_of(counter.key);
   const std::scoped_lock lock(shard.mutex);
@@ -71,8 +71,8 @@ std::optional<Grant> Ledger::take(const SharedCounter& counter, SharedCounters::
   return std::nullopt;
 }
 
-void Ledger::record(const SharedCounter& counter, const SharedCounters::Wish& wish,
-                    const std::optional<Grant>& grant, Instant asked, Instant now) {
+void CounterCache::record(const SharedCounter& counter, const SharedCounters::Wish& wish,
+                          const std::optional<Grant>& grant, Instant asked, Instant now) {
   const bool refused = grant && !grant->reading.admits;
   if (wish.peek || (!refused && wish.lease == 0ns)) return;
   Shard& shard = shard_of(counter.key);
@@ -94,7 +94,8 @@ void Ledger::record(const SharedCounter& counter, const SharedCounters::Wish& wi
   }
 }
 
-bool Ledger::put_back(const SharedCounter& counter, std::uint32_t permits, std::int64_t mark) {
+bool CounterCache::put_back(const SharedCounter& counter, std::uint32_t permits,
+                            std::int64_t mark) {
   Shard& shard = shard_of(counter.key);
   const std::scoped_lock lock(shard.mutex);
   const auto found = shard.entries.find(counter.key);
@@ -107,7 +108,8 @@ bool Ledger::put_back(const SharedCounter& counter, std::uint32_t permits, std::
   return true;
 }
 
-void Ledger::owe(const SharedCounter& counter, std::int64_t permits, Instant until, Instant now) {
+void CounterCache::owe(const SharedCounter& counter, std::int64_t permits, Instant until,
+                       Instant now) {
   Shard& shard = shard_of(counter.key);
   const std::scoped_lock lock(shard.mutex);
   Entry* entry = shard.entry_for(counter);
@@ -120,14 +122,14 @@ void Ledger::owe(const SharedCounter& counter, std::int64_t permits, Instant unt
       std::clamp<std::int64_t>(entry->owed + permits, 0, counter.limit.permits));
 }
 
-void Ledger::lift_refusal(std::uint64_t key) {
+void CounterCache::lift_refusal(std::uint64_t key) {
   Shard& shard = shard_of(key);
   const std::scoped_lock lock(shard.mutex);
   if (const auto found = shard.entries.find(key); found != shard.entries.end())
     found->second.refused_until = {};
 }
 
-void Ledger::forget(std::uint64_t owner) {
+void CounterCache::forget(std::uint64_t owner) {
   for (Shard& shard : shards_) {
     const std::scoped_lock lock(shard.mutex);
     std::erase_if(shard.entries,
@@ -135,7 +137,7 @@ void Ledger::forget(std::uint64_t owner) {
   }
 }
 
-std::vector<Ledger::Settlement> Ledger::sweep(
+std::vector<CounterCache::Settlement> CounterCache::sweep(
     Instant now, const std::function<bool(const SharedCounter&)>& can_report) {
   std::vector<Settlement> settlements;
   for (std::size_t i = 0; i < shard_count / 4; ++i) {
