@@ -18,13 +18,15 @@ set(EDGELIMIT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 add_compile_options(-Wall -Wextra -Wshadow -Werror -fstack-protector-strong
                     -fno-semantic-interposition)
 add_compile_definitions(EDGELIMIT_VERSION="${PROJECT_VERSION}")
-add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed)
+add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-pie>
+                 LINKER:-z,relro,-z,now,--as-needed)
 if(EDGELIMIT_SANITIZE)
   add_compile_options(-fsanitize=${EDGELIMIT_SANITIZE} -fno-sanitize-recover=all -O1 -g1
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${EDGELIMIT_SANITIZE})
 endif()
 
+option(EDGELIMIT_TESTS "Build the tests and benchmarks" OFF)
 option(EDGELIMIT_FUZZ "Instrument everything for libFuzzer, and link the fuzz targets" OFF)
 if(EDGELIMIT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
@@ -39,7 +41,6 @@ add_subdirectory(userspace)
 add_subdirectory(control)
 include(cmake/install.cmake)
 
-option(EDGELIMIT_TESTS "Build the tests and benchmarks" OFF)
 if(EDGELIMIT_TESTS)
   find_package(GTest REQUIRED)
   add_subdirectory(tests/unit)

@@ -1,5 +1,6 @@
-# A static library of every source in one folder. It can call only the libraries that it names, so
-# the linker holds the folders to the order of the architecture page.
+# A static library of every source in one folder. It may call only the libraries that it names, and
+# those that they use. A program's link would not notice any other call, so a build with the tests
+# also links each library by itself, whole, and fails if a symbol is missing.
 function(edgelimit_library name folder)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "PUBLIC;PRIVATE")
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -7,6 +8,12 @@ function(edgelimit_library name folder)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/userspace)
   target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  if(EDGELIMIT_TESTS AND NOT EDGELIMIT_SANITIZE)
+    add_library(${name}_alone MODULE $<TARGET_OBJECTS:${name}>)
+    target_link_libraries(${name}_alone PRIVATE ${arg_PUBLIC} ${arg_PRIVATE})
+    target_link_options(${name}_alone PRIVATE LINKER:--no-undefined)
+    set_target_properties(${name}_alone PROPERTIES LINKER_LANGUAGE CXX)
+  endif()
 endfunction()
 
 # Compiles NAME.bpf.c and embeds it in NAME.skel.h, which the target NAME_skeleton provides.

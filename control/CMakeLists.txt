@@ -1,7 +1,7 @@
 edgelimit_protos(control_protos control.proto)
 edgelimit_library(control_rows rows PUBLIC control_protos kernel)
-edgelimit_library(control_service service PUBLIC manage PRIVATE control_rows rpc)
-edgelimit_library(ctl ctl PRIVATE control_rows replay shim Boost::json PkgConfig::libcurl)
+edgelimit_library(control_service service PUBLIC monitor PRIVATE control_rows rpc)
+edgelimit_library(ctl ctl PRIVATE certificates control_rows fleet identity replay Boost::json PkgConfig::libcurl)
 
 add_executable(edgelimitctl ctl/main.cpp)
-target_link_libraries(edgelimitctl PRIVATE ctl policy Boost::program_options)
+target_link_libraries(edgelimitctl PRIVATE ctl config Boost::program_options)

@@ -1,28 +1,38 @@
+# docs/architecture.md says what each library is for.
 edgelimit_library(base base PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::Crypto)
 edgelimit_library(resources resources PUBLIC base)
 edgelimit_library(limiter limiter PUBLIC base)
-edgelimit_library(policy policy PUBLIC limiter PRIVATE PkgConfig::tomlplusplus Boost::url absl::time)
-edgelimit_library(identity identity PUBLIC policy
-                  PRIVATE resources PkgConfig::cjose PkgConfig::libcurl Boost::json OpenSSL::Crypto spdlog::spdlog)
 edgelimit_library(net net PUBLIC base OpenSSL::SSL)
 edgelimit_library(http http PUBLIC net resources PRIVATE PkgConfig::libnghttp2)
+
+edgelimit_library(config config PUBLIC limiter PRIVATE PkgConfig::tomlplusplus Boost::url absl::time)
+edgelimit_library(certificates certificates PUBLIC config net)
+edgelimit_library(policy policy PUBLIC config)
 edgelimit_library(telemetry telemetry PUBLIC policy PRIVATE Boost::json spdlog::spdlog)
-edgelimit_library(fleet fleet PUBLIC policy PRIVATE net PkgConfig::hiredis spdlog::spdlog)
-edgelimit_embed(fleet fleet/board.lua fleet/counter.lua)
-edgelimit_library(admission admission PUBLIC fleet http identity telemetry)
-edgelimit_library(shim shim PUBLIC admission PRIVATE spdlog::spdlog)
-edgelimit_library(rpc rpc PUBLIC policy
+edgelimit_library(admission admission PUBLIC resources telemetry)
+
+edgelimit_library(identity identity PUBLIC admission
+                  PRIVATE PkgConfig::cjose PkgConfig::libcurl Boost::json OpenSSL::Crypto spdlog::spdlog)
+edgelimit_library(fleet fleet PUBLIC admission PRIVATE net PkgConfig::hiredis spdlog::spdlog)
+edgelimit_embed(fleet fleet/feed.lua fleet/counter.lua)
+edgelimit_library(replay replay PUBLIC admission PRIVATE http identity absl::time Boost::json ZLIB::ZLIB)
+
+edgelimit_library(front_end front_end PUBLIC admission http)
+edgelimit_library(upstream upstream PUBLIC http telemetry PRIVATE spdlog::spdlog)
+edgelimit_library(shim shim PUBLIC front_end upstream PRIVATE certificates)
+edgelimit_library(rpc rpc PUBLIC config
                   PRIVATE net resources absl::synchronization Boost::url PkgConfig::grpc++ ${GRPC_REFLECTION}
                           PkgConfig::libnghttp2 spdlog::spdlog)
 edgelimit_protos(hook_protos hook/check.proto hook/envoy.proto)
-edgelimit_library(hook hook PUBLIC admission PRIVATE hook_protos rpc)
+edgelimit_library(hook hook PUBLIC front_end PRIVATE hook_protos rpc)
+
 edgelimit_library(kernel kernel PUBLIC policy PRIVATE guard_skeleton PkgConfig::libxdp spdlog::spdlog)
 edgelimit_library(store store PUBLIC policy PRIVATE PkgConfig::sqlite3 spdlog::spdlog)
-edgelimit_library(replay replay PUBLIC admission PRIVATE absl::time Boost::json ZLIB::ZLIB)
-edgelimit_library(manage manage PUBLIC kernel shim store
-                  PRIVATE Boost::json PkgConfig::prometheus-cpp-core spdlog::spdlog)
-edgelimit_library(daemon daemon PUBLIC policy
-                  PRIVATE control_service hook manage rpc shim spdlog::spdlog)
+edgelimit_library(manage manage PUBLIC certificates fleet identity kernel shim store
+                  PRIVATE Boost::json spdlog::spdlog)
+edgelimit_library(monitor monitor PUBLIC manage PRIVATE PkgConfig::prometheus-cpp-core)
+edgelimit_library(daemon daemon PUBLIC config
+                  PRIVATE control_service hook monitor rpc shim spdlog::spdlog)
 
 add_executable(edgelimitd daemon/main.cpp)
 target_link_libraries(edgelimitd PRIVATE daemon Boost::program_options)

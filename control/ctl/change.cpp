@@ -2,11 +2,11 @@
 #include <iostream>
 
 #include "base/file.h"
+#include "config/network_list.h"
 #include "control/ctl/client.h"
 #include "control/ctl/commands.h"
 #include "control/ctl/output.h"
 #include "kernel/attach.h"
-#include "policy/network_list.h"
 
 namespace edgelimit::ctl {
 namespace {

@@ -1,15 +1,15 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "certificates/certificates.h"
+#include "certificates/tls_contexts.h"
+#include "config/lint.h"
+#include "config/load.h"
 #include "control/ctl/commands.h"
 #include "control/ctl/output.h"
 #include "fleet/redis_tls.h"
 #include "identity/fetcher.h"
 #include "identity/identifier.h"
-#include "policy/lint.h"
-#include "policy/load.h"
-#include "shim/certificates.h"
-#include "shim/setup.h"
 
 namespace edgelimit::ctl {
 
@@ -17,15 +17,13 @@ void check(const Invocation& invocation) {
   const std::string file = invocation.argument(0);
   const Config config = load_config(ConfigSource::read(file));
 
-  // Loading these is what checks the certificates and keys. Upstreams' names are left unresolved.
+  // Loading these is what checks the certificates and keys.
   Fetcher fetcher;
   const Identifier identifier(config.identity, fetcher, nullptr);
-  Config::Shim shim = config.shim;
-  for (Url& url : shim.upstream) url.host = "127.0.0.1";
-  const ShimSetup setup(shim, nullptr);
-  for (const MutualTls& tls : {config.daemon.control_tls, config.hook.tls}) {
-    if (!tls.cert.empty()) const TlsServer server({{{tls.cert, tls.key}}, tls.client_ca, true});
-  }
+  load_shim_tls(config.shim.tls);
+  load_upstream_tls(config.shim);
+  load_mutual_tls(config.daemon.control_tls);
+  load_mutual_tls(config.hook.tls);
   const auto redis_tls = RedisTls::of(config.fleet);
 
   const WallTime now = Now::read().wall;

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "policy/settings.h"
+#include "config/settings.h"
 
 namespace edgelimit::ctl {
 namespace {

@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "base/text.h"
+#include "config/values.h"
 #include "control/ctl/help.h"
-#include "policy/values.h"
 
 namespace {
 

@@ -3,9 +3,9 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "config/load.h"
 #include "control/ctl/commands.h"
 #include "control/ctl/output.h"
-#include "policy/load.h"
 #include "replay/log_reader.h"
 #include "replay/simulation.h"
 

@@ -1,6 +1,6 @@
 #include "base/error.h"
+#include "config/settings.h"
 #include "control/service/operations.h"
-#include "policy/settings.h"
 
 namespace edgelimit::operations {
 namespace {
@@ -79,7 +79,7 @@ api::Receipt set(Manager& manager, const std::string& who, const api::SetRequest
 
 api::Receipt reset(Manager& manager, const std::string& who, const api::ResetRequest& request) {
   const std::shared_ptr<const Policy> policy = manager.policy();
-  Limiter& limiter = manager.core().limiter;
+  Limiter& limiter = manager.shared().limiter;
   std::size_t forgotten = 0;
   for (const std::uint64_t owner : owners_named(request.client(), *policy)) {
     if (request.fleet()) {

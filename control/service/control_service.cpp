@@ -34,7 +34,7 @@ grpc::Status streamed(RowWriter& writer, Work work) {
 class ControlService::Calls final : public api::Control::Service {
  public:
   Calls(Manager& manager, const Vitals& vitals)
-      : manager_(manager), vitals_(vitals), explainer_(manager.core()) {}
+      : manager_(manager), vitals_(vitals), explainer_(manager.shared()) {}
 
   grpc::Status GetStatus(Context* /*context*/, const api::Nothing* /*request*/,
                          api::Status* reply) override {
@@ -78,7 +78,7 @@ class ControlService::Calls final : public api::Control::Service {
 
   grpc::Status FollowEvents(Context* context, const api::EventsRequest* request,
                             RowWriter* writer) override {
-    Telemetry& telemetry = manager_.core().telemetry;
+    Telemetry& telemetry = manager_.shared().telemetry;
     Telemetry::Cursors cursors;
     for (bool first = true; !context->IsCancelled() && !vitals_.draining; first = false) {
       std::uint64_t missed = 0;

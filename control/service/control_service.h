@@ -1,6 +1,6 @@
 #pragma once
 
-#include "manage/health.h"
+#include "monitor/health.h"
 
 namespace grpc {
 class Service;

@@ -181,7 +181,7 @@ Thresholds thresholds_of(const Policy& policy, const SourceTable& sources) {
 
 void dump(Manager& manager, const api::DumpRequest& request, RowSink& sink) {
   const std::shared_ptr<const Policy> policy = manager.policy();
-  Limiter& limiter = manager.core().limiter;
+  Limiter& limiter = manager.shared().limiter;
   const Limiter::Tables& tables = limiter.tables();
   if (request.table() == "sources") {
     send(Sources(tables.sources, *policy, request.filter()), request, sink);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "control/service/operations.h"
+#include "front_end/status.h"
 #include "http/message.h"
 #include "limiter/counter_key.h"
 
@@ -7,22 +8,23 @@ namespace edgelimit::operations {
 namespace {
 
 // A key's principal, or else whichever spelling of the id has a live counter.
-Principal principal_for(const api::ExplainRequest& request, Gate& gate, api::Explanation& reply) {
+Principal principal_for(const api::ExplainRequest& request, WorkerContext& worker,
+                        api::Explanation& reply) {
   Principal principal{Name(request.principal())};
-  if (const Principal* keyed = gate.policy().find_principal(request.principal())) {
+  if (const Principal* keyed = worker.policy().find_principal(request.principal())) {
     principal = *keyed;
   } else {
     reply.add_notes(
         "no API key has this id; it is taken as verified, with only the tenant and tier given "
         "here");
-    const Rule& rule = gate.policy().authenticated_rule();
+    const Rule& rule = worker.policy().authenticated_rule();
     for (const std::string_view prefix :
          {certificate_prefix, app_prefix, jwt_prefix, std::string_view{}}) {
       const Principal candidate{Name(std::string(prefix) + request.principal())};
       Demand demand{&rule, max_permits};
       Ticket unused;
-      gate.core.limiter.decide({{}, {}, &candidate}, {&demand, 1}, Now::read(), Spend::nothing,
-                               unused);
+      worker.shared.limiter.decide({{}, {}, &candidate}, {&demand, 1}, Now::read(), Spend::nothing,
+                                   unused);
       if (demand.reading.remaining < max_permits) principal = candidate;
     }
   }
@@ -98,7 +100,7 @@ void describe_rules(const Admission& admission, api::Explanation& reply) {
     reply.add_notes(
         fmt::format("{}{}", name_of(plan.exempt_by, why),
                     plan.exemption != nullptr ? ": " + printable(plan.exemption->reason) : ""));
-  } else if (plan.demands.empty() && admission.decision().status == 0) {
+  } else if (plan.demands.empty() && admission.decision().admits()) {
     reply.add_notes("no rule matches, and the path is not under limits.paths");
   }
 }
@@ -130,7 +132,7 @@ api::Explanation explain(BlockingAdmission& blocking, const api::ExplainRequest&
 
   api::Explanation reply;
   const Principal principal =
-      asked.principal().empty() ? Principal{} : principal_for(asked, blocking.gate, reply);
+      asked.principal().empty() ? Principal{} : principal_for(asked, blocking.worker, reply);
   const Request request{
       .via = Via::explain,
       .address = address,
@@ -142,24 +144,24 @@ api::Explanation explain(BlockingAdmission& blocking, const api::ExplainRequest&
   const Decision& decision = blocking.decide(request);
   Admission& admission = blocking.admission;
   reply.set_outcome(std::string(name_of(decision.outcome)));
-  reply.set_status(decision.status);
+  reply.set_status(decision.admits() ? 0 : status_of(decision));
   if (decision.rule != nullptr) reply.set_rule(decision.rule->name);
   reply.set_retry_after_seconds(
       static_cast<std::uint32_t>(seconds_up(decision.retry_at - decision.made_at)));
   reply.set_identity(identity_text(request.vouched));
-  for (const std::string& reading : blocking.gate.paths.of(request.path))
+  for (const std::string& reading : blocking.worker.paths.of(request.path))
     reply.add_paths(printable(reading));
   if (reply.paths().empty()) reply.add_notes("the path can be read in too many ways");
   if (admission.plan().route != nullptr) reply.set_route(admission.plan().route->name.text);
-  if (address) describe_source(admission, blocking.gate.core.limiter.sources(), reply);
+  if (address) describe_source(admission, blocking.worker.shared.limiter.sources(), reply);
   if (!address && std::ranges::any_of(admission.plan().demands, [](const Demand& each) {
         return each.rule->key.has(KeyPart::source);
       })) {
     reply.add_notes("a rule counts by source; give --source to see that counter");
   }
   describe_rules(admission, reply);
-  add_recent_events(admission, blocking.gate.core.telemetry, reply);
-  admission.finish(request, 0, 0, {});
+  add_recent_events(admission, blocking.worker.shared.telemetry, reply);
+  admission.finish(request, {}, Now::read);
   return reply;
 }
 

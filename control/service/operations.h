@@ -2,9 +2,9 @@
 // gRPC's. All throw an Error that is fit to show to the operator.
 #pragma once
 
-#include "admission/admission.h"
 #include "control/rows/rows.h"
-#include "manage/health.h"
+#include "control/service/blocking_admission.h"
+#include "monitor/health.h"
 
 namespace edgelimit::operations {
 

@@ -1,5 +1,5 @@
+#include "config/settings.h"
 #include "control/service/operations.h"
-#include "policy/settings.h"
 
 namespace edgelimit::operations {
 namespace {
@@ -116,7 +116,7 @@ api::Status status(Manager& manager, const Vitals& vitals) {
   for (const Exemption& each : config.exemptions) {
     api::Status::Exemption& exemption = *status.add_exemptions();
     exemption.set_by(std::string(name_of(each.by, exempted_names)));
-    exemption.set_subject(printable(each.subject));
+    exemption.set_subject(printable(each.target));
     exemption.set_reason(printable(each.reason));
     exemption.set_expires(expiry_text(each.expires));
     exemption.set_active(each.expires > now.wall);

@@ -1,7 +1,7 @@
 // A file is refused with its name, or gives a policy that can be linted and enforced.
 #include "base/error.h"
-#include "policy/lint.h"
-#include "policy/load.h"
+#include "config/lint.h"
+#include "config/load.h"
 #include "policy/version.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/rig.h"

@@ -80,7 +80,7 @@ class RecordingExchange final : public Exchange {
   bool started_ = false;
 };
 
-class RecordingDoor final : public Door, public Sleeper {
+class RecordingService final : public HttpService, public Wakeable {
  public:
   void wake() override {}
 
@@ -95,15 +95,15 @@ class RecordingDoor final : public Door, public Sleeper {
 // The client sends `input` in pieces of `piece` bytes, and then goes silent.
 inline Transcript converse(decltype(make_http1_session) make_session, std::string_view input,
                            std::size_t piece, bool from_proxy) {
-  RecordingDoor door;
+  RecordingService service;
   Ledger ledger;
-  Channel channel{door, ledger, door, {.address = {}, .shared = from_proxy}};
+  Channel channel{service, ledger, service, {.address = {}, .shared = from_proxy}};
   Instant now{1h};
   std::unique_ptr<Session> session = make_session(channel, now);
   const auto settle = [&] {
     for (int steps = 0; session->pump(now) || !channel.out.empty(); ++steps) {
       require(steps < 100'000, "a session comes to rest");
-      door.transcript.output += channel.out.view();
+      service.transcript.output += channel.out.view();
       channel.out.clear();
     }
     session->account(now);
@@ -122,8 +122,8 @@ inline Transcript converse(decltype(make_http1_session) make_session, std::strin
     settle();
   }
   session.reset();
-  require(door.transcript.in_progress == 0, "every request that starts is finished");
-  return std::move(door.transcript);
+  require(service.transcript.in_progress == 0, "every request that starts is finished");
+  return std::move(service.transcript);
 }
 
 }  // namespace edgelimit

@@ -1,5 +1,5 @@
 // The input is the part of X-Forwarded-For that a client wrote.
-#include "identity/forwarded.h"
+#include "policy/forwarded.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 // A list is refused with its line, or gives networks that can be written and read back.
-#include "policy/network_list.h"
+#include "config/network_list.h"
 
 #include "base/error.h"
 #include "base/network_map.h"

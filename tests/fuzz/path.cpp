@@ -2,7 +2,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "identity/path_readings.h"
+#include "policy/path_readings.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace edgelimit {

@@ -6,10 +6,9 @@
 
 #include <deque>
 
-#include "admission/answers.h"
-#include "identity/fetcher.h"
-#include "policy/lint.h"
-#include "policy/load.h"
+#include "config/lint.h"
+#include "config/load.h"
+#include "front_end/answers.h"
 #include "tests/unit/rig.h"
 
 namespace edgelimit {
@@ -33,8 +32,8 @@ constexpr std::string_view sign_in =
 class Admitting : public testing::Test {
  protected:
   struct Call {
-    Call(Gate& gate, const Request& its_request)
-        : request(its_request), admission(gate, [this] { return [this] { ++wakes; }; }) {}
+    Call(WorkerContext& worker, const Request& its_request)
+        : request(its_request), admission(worker, [this] { return [this] { ++wakes; }; }) {}
 
     Request request;
     Admission admission;
@@ -42,21 +41,23 @@ class Admitting : public testing::Test {
     bool decided = false;
 
     // -1 while it waits.
-    int status() const { return decided ? static_cast<int>(admission.decision().status) : -1; }
+    int status() const {
+      if (!decided) return -1;
+      return admission.decision().admits() ? 0 : static_cast<int>(status_of(admission.decision()));
+    }
   };
 
   void configure(std::string_view text) {
     const auto policy = std::make_shared<Policy>(config_of(text), Adjustments{}, rig.now.wall);
-    core.snapshots.publish(std::make_shared<Snapshot>(Snapshot{
-        policy, std::make_shared<Identifier>(policy->config().identity, fetcher, nullptr)}));
-    if (!gate) gate.emplace(core);
+    shared.snapshots.publish(std::make_shared<Snapshot>(Snapshot{policy}));
+    if (!worker) worker.emplace(shared);
   }
 
   Call& send(Request request = {}) {
     request.address = client(0).address;
     request.method = "GET";
     if (request.path.empty()) request.path = "/x";
-    Call& call = calls.emplace_back(*gate, request);
+    Call& call = calls.emplace_back(*worker, request);
     look(call);
     return call;
   }
@@ -67,11 +68,11 @@ class Admitting : public testing::Test {
   }
 
   void answer(Call& call, unsigned status) {
-    call.admission.on_upstream_status(status, rig.now);
+    call.admission.permit().settle_attempts(status, rig.now);
     leave(call);
   }
 
-  static void leave(Call& call) { call.admission.finish(call.request, 0, 0, {}); }
+  static void leave(Call& call) { call.admission.finish(call.request, {}, Now::read); }
 
   Call& with_keys(std::string_view api_key, std::string_view authorization = "") {
     return send({.path = "/api/x", .credentials = {api_key, authorization, ""}});
@@ -85,9 +86,8 @@ class Admitting : public testing::Test {
   }
 
   Rig rig{1024};
-  Fetcher fetcher;
-  Core core{rig.limiter()};
-  std::optional<Gate> gate;
+  SharedState shared{rig.limiter()};
+  std::optional<WorkerContext> worker;
   std::deque<Call> calls;
 };
 
@@ -142,7 +142,7 @@ TEST_F(Admitting, AttemptsBeyondTheLimitWaitAndGoOnInOrder) {
   leave(third);
   EXPECT_EQ(look(fourth), 429);
   EXPECT_EQ(fourth.admission.decision().retry_at, start.steady + 15min);
-  EXPECT_EQ(core.delayed, 0U);
+  EXPECT_EQ(shared.delayed, 0U);
 }
 
 TEST_F(Admitting, TheWaitForAttemptsIsBoundedInNumberAndTime) {
@@ -154,7 +154,7 @@ TEST_F(Admitting, TheWaitForAttemptsIsBoundedInNumberAndTime) {
   EXPECT_EQ(last.admission.next_look(), rig.now.steady + AttemptWait::longest);
   rig.advance(AttemptWait::longest);
   EXPECT_EQ(look(last), 503);
-  configure(fmt::format("limits.max_delayed = {}\n{}", core.delayed.load(), sign_in));
+  configure(fmt::format("limits.max_delayed = {}\n{}", shared.delayed.load(), sign_in));
   EXPECT_EQ(send().status(), 503);
   leave(calls[2]);
   EXPECT_EQ(send().status(), -1);

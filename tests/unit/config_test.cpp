@@ -1,8 +1,8 @@
 // Reading the configuration file, and what the linter says of a valid one.
 #include "base/file.h"
-#include "policy/lint.h"
-#include "policy/load.h"
-#include "policy/settings.h"
+#include "config/lint.h"
+#include "config/load.h"
+#include "config/settings.h"
 #include "policy/version.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/scratch_folder.h"

@@ -1,5 +1,5 @@
 // Which credentials are found in the header values of a request.
-#include "identity/credentials.h"
+#include "admission/credentials.h"
 
 #include <gtest/gtest.h>
 

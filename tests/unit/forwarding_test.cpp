@@ -1,8 +1,8 @@
 // Reading the Forwarded header, and noticing proxies that the configuration does not fit.
 #include <fmt/format.h>
 
-#include "admission/proxy_watch.h"
-#include "identity/forwarded.h"
+#include "policy/forwarded.h"
+#include "telemetry/proxy_watch.h"
 #include "tests/unit/checks.h"
 
 namespace edgelimit {

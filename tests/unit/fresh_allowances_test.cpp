@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "policy/load.h"
+#include "config/load.h"
 #include "tests/unit/checks.h"
 
 namespace edgelimit {

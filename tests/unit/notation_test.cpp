@@ -1,8 +1,8 @@
 // The small notations: durations, sizes, rates, dates, addresses and lists of networks.
 #include "base/network_map.h"
+#include "config/network_list.h"
+#include "config/values.h"
 #include "limiter/facts.h"
-#include "policy/network_list.h"
-#include "policy/values.h"
 #include "tests/unit/checks.h"
 
 namespace edgelimit {

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "identity/path_readings.h"
+#include "policy/path_readings.h"
 #include "policy/rule_index.h"
 #include "tests/unit/checks.h"
 

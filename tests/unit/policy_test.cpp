@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
-#include "identity/forwarded.h"
-#include "identity/path_readings.h"
-#include "policy/load.h"
+#include "config/load.h"
+#include "policy/forwarded.h"
+#include "policy/path_readings.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/rig.h"
 

@@ -5,7 +5,7 @@ add_executable(packet_bench packet_bench.cpp)
 target_link_libraries(packet_bench PRIVATE baselines_skeleton guard_skeleton kernel)
 
 add_executable(decision_bench decision_bench.cpp)
-target_link_libraries(decision_bench PRIVATE identity benchmark::benchmark)
+target_link_libraries(decision_bench PRIVATE policy benchmark::benchmark)
 
 add_executable(flooder flooder.cpp)
 target_link_libraries(flooder PRIVATE net)

@@ -6,9 +6,9 @@
 
 #include <fstream>
 
-#include "identity/path_readings.h"
+#include "config/load.h"
 #include "limiter/memory_limiter.h"
-#include "policy/load.h"
+#include "policy/path_readings.h"
 #include "policy/policy.h"
 
 namespace edgelimit::bench {

@@ -6,13 +6,10 @@ namespace edgelimit {
 
 bool AttemptWait::wait(std::uint64_t counter, std::uint32_t most, Instant now,
                        std::function<void()> wake) {
-  OpenAttempts& attempts = core_.limiter.open_attempts();
+  OpenAttempts& attempts = shared_.limiter.open_attempts();
   if (is_overdue(now)) return false;
   if (number_ == 0) {
-    if (core_.delayed.fetch_add(1, std::memory_order_relaxed) >= most) {
-      core_.delayed.fetch_sub(1, std::memory_order_relaxed);
-      return false;
-    }
+    if (!place_.take(shared_.delayed, most)) return false;
     number_ = attempts.take_number();
     since_ = now;
   } else if (counter != counter_) {
@@ -29,8 +26,8 @@ bool AttemptWait::wait(std::uint64_t counter, std::uint32_t most, Instant now,
 }
 
 void AttemptWait::leave() {
-  core_.delayed.fetch_sub(1, std::memory_order_relaxed);
-  core_.limiter.open_attempts().leave(counter_, std::exchange(number_, 0));
+  place_.leave();
+  shared_.limiter.open_attempts().leave(counter_, std::exchange(number_, 0));
 }
 
 }  // namespace edgelimit

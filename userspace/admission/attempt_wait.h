@@ -1,6 +1,7 @@
 #pragma once
 
-#include "admission/gate.h"
+#include "admission/shared_state.h"
+#include "admission/waiting_place.h"
 
 namespace edgelimit {
 
@@ -9,7 +10,7 @@ class AttemptWait {
  public:
   static constexpr Nanos longest = 10s;
 
-  explicit AttemptWait(Core& core) : core_(core) {}
+  explicit AttemptWait(SharedState& shared) : shared_(shared) {}
   AttemptWait(const AttemptWait&) = delete;
   AttemptWait& operator=(const AttemptWait&) = delete;
   ~AttemptWait() { end(); }
@@ -27,7 +28,8 @@ class AttemptWait {
  private:
   void leave();
 
-  Core& core_;
+  SharedState& shared_;
+  WaitingPlace place_;
   std::uint64_t number_ = 0;  // its place in the queue, or 0 if it is not waiting
   std::uint64_t counter_ = 0;
   Instant since_;

@@ -19,7 +19,7 @@ Identification::Result Identification::run(const Input& input) {
     return Result::pending;
   }
   pending_since_.reset();
-  for (const std::string& reason : rejections_) gate_.meter.count_rejection(reason);
+  for (const std::string& reason : rejections_) worker_.meter.count_rejection(reason);
   if (principals_.empty()) named_ = input.vouched;
   if (input.vouched != nullptr) add(*input.vouched);
   return Result::done;
@@ -27,17 +27,16 @@ Identification::Result Identification::run(const Input& input) {
 
 // All checks start at once, so that a slow one cannot use up the time of another.
 bool Identification::try_each(std::span<const Credential> credentials) {
-  const Identifier& identifier = *input_->snapshot.identifier;
+  const Verifier* verifier = input_->snapshot.verifier.get();
   bool pending = false;
   bool cookies_may_hold = false;
   Carrier naming = Carrier::api_key;
   for (trying_ = 0; trying_ < credentials.size(); ++trying_) {
     const Credential& credential = credentials[trying_];
     // The pieces of a good session would only fail alone, and use up the source's checks.
-    if (credential.is_part && cookies_may_hold && !identifier.has_verified_alone(credential))
+    if (credential.is_part && cookies_may_hold && !verifier->has_verified_alone(credential))
       continue;
-    Identity identity =
-        identifier.identify(*input_->snapshot.policy, credential, input_->now, *this);
+    Identity identity = identify(credential);
     pending |= identity.pending;
     unchecked_ |= identity.unchecked;
     if (credential.carrier == Carrier::cookie && !credential.is_part)
@@ -55,6 +54,18 @@ bool Identification::try_each(std::span<const Credential> credentials) {
     add(*identity.principal);
   }
   return !pending;
+}
+
+Identity Identification::identify(const Credential& credential) {
+  const Snapshot& snapshot = input_->snapshot;
+  if (!credential.token.empty()) {
+    bool ours = false;
+    const Principal* principal =
+        snapshot.policy->principal_for_key(sha256(credential.token), input_->now.wall, ours);
+    if (ours) return {principal};
+  }
+  return snapshot.verifier ? snapshot.verifier->identify(credential, input_->now, *this)
+                           : Identity{};
 }
 
 // Two keys of one principal may differ in tenant, tier or exemption, and then both count.
@@ -88,15 +99,15 @@ bool Identification::take_check() {
   checks.failure_statuses = {401};
   Demand demand{&checks, per_minute};
   Ticket ticket;
-  const Verdict verdict =
-      gate_.core.limiter.decide(input_->facts, {&demand, 1}, input_->now, Spend::permits, ticket);
+  const Verdict verdict = worker_.shared.limiter.decide(input_->facts, {&demand, 1}, input_->now,
+                                                        Spend::permits, ticket);
   for (const Ticket::Hold& hold : ticket.attempts) checks_.push_back({hold, trying_});
   return verdict.outcome == Outcome::passed && !verdict.overloaded;
 }
 
 void Identification::refund_checks(Now now) {
   for (const Check& check : checks_) {
-    if (check.verified) gate_.core.limiter.give_back(check.hold, now);
+    if (check.verified) worker_.shared.limiter.give_back(check.hold, now);
   }
   checks_.clear();
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "admission/gate.h"
 #include "admission/wakeup.h"
+#include "admission/worker_context.h"
 
 namespace edgelimit {
 
 // Finds every principal that one request's credentials prove. The application may go by any of
 // them, so none may be overlooked.
-class Identification final : private Inquiry {
+class Identification final : private Requester {
  public:
   enum class Result : std::uint8_t { done, pending, too_many };
 
@@ -21,7 +21,7 @@ class Identification final : private Inquiry {
     Now now;
   };
 
-  Identification(Gate& gate, Wakeup& wakeup) : gate_(gate), wakeup_(wakeup) {}
+  Identification(WorkerContext& worker, Wakeup& wakeup) : worker_(worker), wakeup_(wakeup) {}
 
   // After `pending`, the wakeup fires once a check has ended, and this must be called again.
   Result run(const Input& input);
@@ -54,9 +54,10 @@ class Identification final : private Inquiry {
   std::function<void()> waker() override { return wakeup_.trigger(); }
 
   bool try_each(std::span<const Credential> credentials);
+  Identity identify(const Credential& credential);
   void add(const Principal& principal);
 
-  Gate& gate_;
+  WorkerContext& worker_;
   Wakeup& wakeup_;
   const Input* input_ = nullptr;  // during `run`
   std::size_t trying_ = 0;        // the credential that the verifiers are looking at

@@ -9,16 +9,17 @@
 #include <csignal>
 #include <deque>
 
+#include "certificates/tls_contexts.h"
 #include "control/service/control_service.h"
 #include "daemon/http_thread.h"
 #include "daemon/privileges.h"
 #include "daemon/resource_keeper.h"
-#include "hook/hook_door.h"
+#include "hook/http_hook.h"
 #include "hook/rpc_hooks.h"
-#include "manage/monitor_door.h"
+#include "monitor/monitor_service.h"
 #include "net/socket.h"
 #include "rpc/rpc_server.h"
-#include "shim/shim_door.h"
+#include "shim/shim_service.h"
 
 namespace edgelimit {
 namespace {
@@ -102,25 +103,22 @@ class Daemon {
 
  private:
   void open_listeners(const Config& config) {
-    std::shared_ptr<const TlsServer> hook_tls;
-    if (const MutualTls& tls = config.hook.tls; !tls.cert.empty()) {
-      hook_tls = std::make_shared<TlsServer>(
-          TlsServer::Options{{{tls.cert, tls.key}}, tls.client_ca, true});
-    }
-    std::vector<Door*> shims;
-    std::vector<Door*> hooks;
+    const std::shared_ptr<const TlsServer> hook_tls = load_mutual_tls(config.hook.tls);
+    std::vector<HttpService*> shims;
+    std::vector<HttpService*> hooks;
     for (unsigned i = 0; i < vitals_.workers; ++i) {
-      Gate& gate = gates_.emplace_back(manager_.core());
-      HttpThread& worker = workers_.emplace_back(manager_.core().ledger);
-      shims.push_back(&worker.add_door<ShimDoor>(worker.loop(), gate, manager_.shim_setups()));
-      hooks.push_back(&worker.add_door<HookDoor>(worker.loop(), gate, hook_tls));
+      WorkerContext& context = worker_contexts_.emplace_back(manager_.shared());
+      HttpThread& worker = workers_.emplace_back(manager_.shared().ledger);
+      shims.push_back(
+          &worker.add_service<ShimService>(worker.loop(), context, manager_.shim_setups()));
+      hooks.push_back(&worker.add_service<HttpHookService>(worker.loop(), context, hook_tls));
     }
     const auto open = [&](std::string_view what, const std::vector<Endpoint>& endpoints,
-                          const std::vector<Door*>& doors, bool tls) {
+                          const std::vector<HttpService*>& services, bool tls) {
       for (const Endpoint& endpoint : endpoints) {
         std::vector<Fd> listeners = listen_on(endpoint, workers_.size());
         for (std::size_t i = 0; i < listeners.size(); ++i) {
-          workers_[i].server().listen(std::move(listeners[i]), *doors[i],
+          workers_[i].server().listen(std::move(listeners[i]), *services[i],
                                       tls && !endpoint.is_unix());
         }
         if (!listeners.empty()) spdlog::info("{} listens on {}", what, endpoint.text());
@@ -130,9 +128,9 @@ class Daemon {
     open("the shim's TLS", config.shim.tls.listen, shims, true);
     open("the hook", config.hook.listen, hooks, hook_tls != nullptr);
     if (config.daemon.metrics) {
-      Door& door = monitor_.add_door<MonitorDoor>(manager_, vitals_);
+      HttpService& service = monitor_.add_service<MonitorService>(manager_, vitals_);
       for (Fd& listener : listen_on(*config.daemon.metrics, 1))
-        monitor_.server().listen(std::move(listener), door, false);
+        monitor_.server().listen(std::move(listener), service, false);
     }
   }
 
@@ -163,19 +161,19 @@ class Daemon {
   // Strangers can make up such problems, so only a few are logged in any minute.
   void log_new_problems() {
     constexpr std::size_t most_a_minute = 16;
-    Core& core = manager_.core();
+    SharedState& shared = manager_.shared();
     const Instant now = loop_.now();
     std::erase_if(logged_until_, [&](const auto& entry) { return entry.second <= now; });
     const auto is_new = [&](const std::string& key) {
       return logged_until_.size() < most_a_minute && logged_until_.emplace(key, now + 1min).second;
     };
     for (const Resource resource : all_resources) {
-      const Ledger::Usage usage = core.ledger.usage(resource, now);
+      const Ledger::Usage usage = shared.ledger.usage(resource, now);
       if (!usage.scarce || !is_new(std::string(name_of(resource, resource_names)))) continue;
-      spdlog::warn("{}", problem_in({resource, usage, core.ledger.census(resource)},
+      spdlog::warn("{}", problem_in({resource, usage, shared.ledger.census(resource)},
                                     manager_.policy()->prefixes()));
     }
-    std::vector<std::string> problems = core.proxies.problems(now);
+    std::vector<std::string> problems = shared.proxies.problems(now);
     // Another thread stops the gRPC server once the daemon drains.
     if (!vitals_.draining) {
       manager_.set_trouble("gRPC", problems.emplace_back(hook_server_.problem(now)));
@@ -220,16 +218,16 @@ class Daemon {
   Manager manager_;
   Vitals vitals_;
   ControlService control_{manager_, vitals_};
-  RpcHooks rpc_hooks_{manager_.core()};
+  RpcHooks rpc_hooks_{manager_.shared()};
   RpcServer control_server_;
   RpcServer hook_server_;
-  std::deque<Gate> gates_;
+  std::deque<WorkerContext> worker_contexts_;
   std::deque<HttpThread> workers_;
   Ledger monitor_ledger_;  // its own, so that neither a flood nor scrapers can starve the other
   HttpThread monitor_{monitor_ledger_};
   std::vector<std::jthread> helpers_;
   std::jthread stopper_;
-  ResourceKeeper resources_{manager_.core().ledger};
+  ResourceKeeper resources_{manager_.shared().ledger};
   std::map<std::string, Instant> logged_until_;
 
   Job signal_reader_{loop_, [this] { on_signals(); }};

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "policy/load.h"
+#include "config/load.h"
 
 namespace edgelimit {
 

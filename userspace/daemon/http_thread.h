@@ -7,7 +7,7 @@
 
 namespace edgelimit {
 
-// A thread with a loop of its own, and the doors and listeners that it serves.
+// A thread with a loop of its own, and the services and listeners that it serves.
 class HttpThread {
  public:
   explicit HttpThread(Ledger& ledger) : server_(loop_, ledger) {}
@@ -22,8 +22,8 @@ class HttpThread {
   Server& server() { return server_; }
 
   template <class Kind, class... Arguments>
-  Door& add_door(Arguments&&... arguments) {
-    return *doors_.emplace_back(std::make_unique<Kind>(std::forward<Arguments>(arguments)...));
+  HttpService& add_service(Arguments&&... arguments) {
+    return *services_.emplace_back(std::make_unique<Kind>(std::forward<Arguments>(arguments)...));
   }
 
   void start(std::string name) {
@@ -43,7 +43,7 @@ class HttpThread {
 
  private:
   Loop loop_;
-  std::vector<std::unique_ptr<Door>> doors_;
+  std::vector<std::unique_ptr<HttpService>> services_;
   Server server_;
   std::thread thread_;
 };

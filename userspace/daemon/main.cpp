@@ -1,9 +1,9 @@
 #include <boost/program_options.hpp>
 #include <iostream>
 
+#include "config/settings.h"
 #include "daemon/daemon.h"
 #include "daemon/log.h"
-#include "policy/settings.h"
 
 namespace {
 

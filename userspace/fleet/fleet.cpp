@@ -48,19 +48,19 @@ Fleet::Member::Member(const Config::Fleet& config, std::string node_id, Limiter&
       timeout(config.timeout),
       redis(loop, config),
       counters(redis, config.name),
-      board(redis, config.name, std::move(node_id),
-            {.on_event = [this](std::string_view event, Nanos age) { on_event(event, age); },
-             .on_known =
-                 [this](std::uint64_t source, Nanos age) {
-                   if (source != 0 && age < known_for)
-                     limiter.sources().mark_known({source}, known_for - age, loop.now());
-                 },
-             .on_changes = std::move(callbacks.on_changes),
-             .on_new_epoch =
-                 [this, also = std::move(callbacks.on_new_epoch)] {
-                   on_new_epoch();
-                   also();
-                 }}) {
+      feed(redis, config.name, std::move(node_id),
+           {.on_event = [this](std::string_view event, Nanos age) { on_event(event, age); },
+            .on_known =
+                [this](std::uint64_t source, Nanos age) {
+                  if (source != 0 && age < known_for)
+                    limiter.sources().mark_known({source}, known_for - age, loop.now());
+                },
+            .on_changes = std::move(callbacks.on_changes),
+            .on_new_epoch =
+                [this, also = std::move(callbacks.on_new_epoch)] {
+                  on_new_epoch();
+                  also();
+                }}) {
   status.problem = "connecting to Redis";
   ticker.wake();
 }
@@ -83,7 +83,7 @@ void Fleet::Member::settle(const CounterCache::Settlement& settlement) {
   counters.refund(settlement.counter, settlement.permits, settlement.mark,
                   [this, key = settlement.counter.key] {
                     cache.lift_refusal(key);
-                    board.post_event(fmt::format("free {:x}", key));
+                    feed.post_event(fmt::format("free {:x}", key));
                   });
 }
 
@@ -99,12 +99,12 @@ void Fleet::Member::tick() {
   for (const auto& settlement : cache.sweep(now, reachable)) settle(settlement);
 
   std::string problem = redis.problem();
-  if (!stop_at && (now >= next_exchange || (problem.empty() && board.nodes().empty()))) {
+  if (!stop_at && (now >= next_exchange || (problem.empty() && feed.nodes().empty()))) {
     next_exchange = now + exchange_interval;
-    board.exchange();
+    feed.exchange();
   }
   if (!problem.empty()) troubled_at = now;
-  const auto seen = static_cast<std::uint32_t>(board.nodes().size());
+  const auto seen = static_cast<std::uint32_t>(feed.nodes().size());
   if (seen > sharers || (seen != 0 && now - troubled_at > regroup_time)) sharers = seen;
 
   const std::scoped_lock lock(status_mutex);
@@ -116,7 +116,7 @@ void Fleet::Member::tick() {
     warn_from = Instant::max();
     spdlog::warn("fleet degraded, enforcing 1/{} of each limit: {}", sharers.load(), problem);
   }
-  status = {std::move(problem), board.nodes(), redis.commands_sent(), admitted_alone};
+  status = {std::move(problem), feed.nodes(), redis.commands_sent(), admitted_alone};
 }
 
 void Fleet::Member::on_event(std::string_view event, Nanos age) {
@@ -145,7 +145,7 @@ void Fleet::Member::on_new_epoch() {
     for (const SourceRow& row : sources.rows(shard, loop.now())) {
       // Posting renews a mark, so only the younger half is passed on.
       if (el_is_known(&row.record, (loop.now() + known_for / 2).time_since_epoch().count()))
-        board.post_known(row.source.key);
+        feed.post_known(row.source.key);
     }
   }
 }
@@ -171,7 +171,7 @@ void Fleet::stop() {
       for (const auto& settlement : member.cache.sweep(member.loop.now() + 2s, always))
         member.settle(settlement);
     }
-    member.board.leave();
+    member.feed.leave();
   });
 }
 
@@ -179,7 +179,7 @@ void Fleet::configure(const Config& config, const std::string& policy_version) {
   member_->timeout = config.fleet.timeout;
   member_->loop.post([&member = *member_, policy_version, known_for = config.kernel.known_for] {
     member.known_for = known_for;
-    member.board.describe_node(policy_version + " " + member.node_name, known_for);
+    member.feed.describe_node(policy_version + " " + member.node_name, known_for);
   });
 }
 
@@ -195,19 +195,19 @@ const std::string& Fleet::node_name() const {
 void Fleet::announce_block(Source source, Nanos duration) {
   member_->loop.post([&member = *member_, source, duration] {
     if (member.redis.problem().empty()) member.own_blocks.insert(source.key);
-    member.board.post_event(fmt::format("block {:x} {}", source.key, duration / 1ms));
-    member.board.exchange();
+    member.feed.post_event(fmt::format("block {:x} {}", source.key, duration / 1ms));
+    member.feed.exchange();
   });
 }
 
 void Fleet::announce_known(Source source) {
-  member_->loop.post([&board = member_->board, source] { board.post_known(source.key); });
+  member_->loop.post([&feed = member_->feed, source] { feed.post_known(source.key); });
 }
 
 std::future<bool> Fleet::announce_changes(std::vector<FleetChange> changes) {
   const auto result = std::make_shared<Confirmation>();
-  member_->loop.post([&board = member_->board, changes = std::move(changes), result] {
-    board.post_changes(changes, [result](bool posted) { result->give(posted); });
+  member_->loop.post([&feed = member_->feed, changes = std::move(changes), result] {
+    feed.post_changes(changes, [result](bool posted) { result->give(posted); });
   });
   return result->future();
 }
@@ -218,8 +218,8 @@ std::future<bool> Fleet::forget(std::uint64_t owner) {
     member.counters.forget(owner, [&member, owner, result](bool complete) {
       if (!member.stopped) {
         member.cache.forget(owner);
-        member.board.post_event(fmt::format("reset {:x}", owner));
-        member.board.exchange();
+        member.feed.post_event(fmt::format("reset {:x}", owner));
+        member.feed.exchange();
       }
       result->give(complete);
     });

@@ -4,9 +4,9 @@
 #include <future>
 #include <memory>
 
-#include "limiter/limiter.h"
+#include "admission/fleet_access.h"
+#include "config/config.h"
 #include "policy/adjustments.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 
@@ -25,7 +25,7 @@ struct FleetStatus {
 
 // This node's membership of a fleet. Everything that talks to Redis runs on one thread, in `run`;
 // the other members may be called from any.
-class Fleet {
+class Fleet final : public FleetAccess {
  public:
   // Called on the fleet's thread, so they must not block.
   struct Callbacks {
@@ -46,15 +46,16 @@ class Fleet {
   FleetStatus status();
   const std::string& node_name() const;
 
-  void announce_block(Source source, Nanos duration);
-  void announce_known(Source source);
+  std::unique_ptr<FleetReservation> make_reservation() override;
+  void announce_block(Source source, Nanos duration) override;
+  void announce_known(Source source) override;
   // The future says whether Redis took it.
   std::future<bool> announce_changes(std::vector<FleetChange> changes);
   // Forgets a source, principal or tenant in Redis and on every node.
   std::future<bool> forget(std::uint64_t owner);
 
  private:
-  friend class FleetClaim;
+  friend class RedisReservation;
   struct Member;
 
   std::unique_ptr<Member> member_;

@@ -1,8 +1,8 @@
-// The insides of a Fleet, shared with FleetClaim.
+// The insides of a Fleet, shared with RedisReservation.
 #pragma once
 
-#include "fleet/board.h"
 #include "fleet/counter_cache.h"
+#include "fleet/feed.h"
 
 namespace edgelimit {
 
@@ -35,7 +35,7 @@ struct Fleet::Member {
   Loop loop;
   RedisClient redis;
   SharedCounters counters;
-  Board board;
+  FleetFeed feed;
   Job ticker{loop, [this] { tick(); }};
   Timer tick_timer{loop, ticker};
   Nanos known_for{};

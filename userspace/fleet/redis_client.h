@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
+#include "config/config.h"
 #include "fleet/redis_connection.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 

@@ -6,9 +6,9 @@
 #include <future>
 
 #include "base/address.h"
+#include "config/redis_url.h"
 #include "fleet/redis_tls.h"
 #include "net/stream.h"
-#include "policy/redis_url.h"
 
 namespace edgelimit {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "config/config.h"
 #include "net/tls.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 

@@ -1,4 +1,5 @@
 #include "check.grpc.pb.h"
+#include "front_end/status.h"
 #include "hook/hook_service.h"
 
 namespace edgelimit::hook {
@@ -26,14 +27,14 @@ class CheckMessages final : public CallMessages {
 
   void add_decision(const Admission& admission, const Head& head, std::string_view body) override {
     const Decision& decision = admission.decision();
-    response_.set_allowed(decision.status == 0);
-    response_.set_status(decision.status == 0 ? 200 : decision.status);
+    response_.set_allowed(decision.admits());
+    response_.set_status(status_of(decision));
     response_.set_outcome(std::string(name_of(decision.outcome)));
     if (decision.rule != nullptr) response_.set_rule(decision.rule->name);
     response_.set_retry_after_seconds(seconds_of(decision.retry_at - decision.made_at));
     response_.set_delay_ms(static_cast<std::uint32_t>(
         (std::max(decision.act_at - decision.made_at, 0ns) + 1ms - 1ns) / 1ms));
-    if (const Demand* tightest = admission.tightest()) {
+    if (const Demand* tightest = admission.decision().tightest) {
       response_.set_limit(tightest->limit().permits);
       response_.set_remaining(tightest->reading.remaining);
       response_.set_reset_seconds(seconds_of(tightest->reading.reset));

@@ -7,10 +7,10 @@
 namespace edgelimit::hook {
 
 std::string DescribedRequest::read(const Description& description, std::string_view source_name,
-                                   Gate& gate) {
+                                   WorkerContext& worker) {
   const auto& parts = description.parts;
-  const Policy& policy = gate.policy();
-  gate.make_request_id(id_);
+  const Policy& policy = worker.policy();
+  worker.make_request_id(id_);
   request = {.via = description.only_check ? Via::explain : Via::grpc_hook,
              .method = parts[method].empty() ? "GET" : parts[method],
              .host = parts[host],

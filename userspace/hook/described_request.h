@@ -46,7 +46,8 @@ struct Description {
 class DescribedRequest {
  public:
   // Returns the names of what is missing or not valid. `source_name` is the caller's word for it.
-  std::string read(const Description& description, std::string_view source_name, Gate& gate);
+  std::string read(const Description& description, std::string_view source_name,
+                   WorkerContext& worker);
 
   Request request;
 

@@ -1,5 +1,5 @@
-#include "admission/answers.h"
 #include "envoy.grpc.pb.h"
+#include "front_end/answers.h"
 #include "hook/caller_timeout.h"
 #include "hook/hook_service.h"
 
@@ -89,22 +89,21 @@ class EnvoyMessages final : public CallMessages {
   void add_decision(const Admission& admission, const Head& head, std::string_view body) override {
     const Decision& decision = admission.decision();
     const int descriptors = descriptors_of_request_.at(decided_++);
-    overloaded_ |= decision.status == 503;
+    overloaded_ |= decision.action == Action::overloaded;
     Response::Status status;
-    status.set_code(decision.status == 0 ? Response::OK : Response::OVER_LIMIT);
-    if (const Demand* tightest = admission.tightest()) {
+    status.set_code(decision.admits() ? Response::OK : Response::OVER_LIMIT);
+    if (const Demand* tightest = admission.decision().tightest) {
       status.mutable_current_limit()->set_name(tightest->rule->name);
       status.mutable_current_limit()->set_requests_per_unit(tightest->limit().permits);
       status.mutable_current_limit()->set_unit(unit_of(tightest->rule->limit));
       status.set_limit_remaining(tightest->reading.remaining);
-      status.mutable_duration_until_reset()->set_seconds(seconds_up(
-          decision.status == 0 ? tightest->reading.reset : tightest->reading.retry_after));
+      status.mutable_duration_until_reset()->set_seconds(
+          seconds_up(decision.admits() ? tightest->reading.reset : tightest->reading.retry_after));
     }
     const bool first = response_.statuses().empty();
     for (int i = 0; i < descriptors; ++i) *response_.add_statuses() = status;
     // The client hears about the first request, or the first that was refused.
-    if (!first && (decision.status == 0 || response_.overall_code() == Response::OVER_LIMIT))
-      return;
+    if (!first && (decision.admits() || response_.overall_code() == Response::OVER_LIMIT)) return;
 
     const auto add = [](auto& headers, std::string_view name, std::string_view value) {
       rls::Pair& header = *headers.Add();
@@ -117,11 +116,11 @@ class EnvoyMessages final : public CallMessages {
     for (std::size_t i = 0; i < head.size(); ++i)
       add(*response_.mutable_response_headers_to_add(), head[i].name, head[i].value);
     // Envoy sends one status for every refusal, unless its configuration acts on this.
-    if (decision.status == 403 || decision.status == 400) {
+    if (decision.action == Action::deny || decision.action == Action::malformed) {
       (*response_.mutable_dynamic_metadata()->mutable_fields())["status"].set_string_value(
-          std::to_string(decision.status));
+          std::to_string(status_of(decision)));
     }
-    if (decision.status != 0) return;
+    if (!decision.admits()) return;
     for_each_identity_header(decision.principal,
                              [&](std::string_view name, std::string_view value) {
                                add(*response_.mutable_request_headers_to_add(), name, value);

@@ -1,7 +1,7 @@
 #include "hook/forwarded_request.h"
 
 #include "http/message.h"
-#include "identity/forwarded.h"
+#include "policy/forwarded.h"
 
 namespace edgelimit {
 

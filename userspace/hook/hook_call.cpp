@@ -2,7 +2,7 @@
 
 #include <grpcpp/alarm.h>
 
-#include "admission/answers.h"
+#include "front_end/answers.h"
 #include "rpc/rpc_server.h"
 
 namespace edgelimit::hook {
@@ -45,11 +45,13 @@ class HookCall::WakeAlarm {
   bool is_due_ = false;
 };
 
-HookCall::HookCall(HookService& service, grpc::ServerCompletionQueue& queue, Gate& gate,
+HookCall::HookCall(HookService& service, grpc::ServerCompletionQueue& queue, WorkerContext& worker,
                    WaitBudget& budget)
-    : service_(service), queue_(queue), gate_(gate), budget_(budget), admission_(gate, [this] {
-        return make_waker();
-      }) {}
+    : service_(service),
+      queue_(queue),
+      worker_(worker),
+      budget_(budget),
+      admission_(worker, [this] { return make_waker(); }) {}
 
 HookCall::~HookCall() = default;
 
@@ -87,7 +89,7 @@ void HookCall::step(Event event) {
     answer(std::move(*status));
   } catch (const std::bad_alloc&) {
     worth_reusing_ = false;
-    gate_.meter.add(Count::overloaded);
+    worker_.meter.add(Count::overloaded);
     stop_waiting();
     try {
       end_request(503);
@@ -100,7 +102,7 @@ void HookCall::step(Event event) {
 grpc::Status HookCall::read_call() {
   // The connection was permitted when it was accepted, but a reload may have changed that.
   const Caller caller = Caller::of(wire_->context);
-  if (caller.address && !caller.has_certificate && !gate_.policy().may_call_hook(*caller.address))
+  if (caller.address && !caller.has_certificate && !worker_.policy().may_call_hook(*caller.address))
     return {StatusCode::PERMISSION_DENIED, std::string(caller_refusal)};
   worth_reusing_ = wire_->message.Length() < large_message_bytes;
   messages_ = service_.make_messages();
@@ -109,7 +111,7 @@ grpc::Status HookCall::read_call() {
   if (grpc::Status status = messages_->read(wire_->message, requests_); !status.ok()) return status;
   // Nothing is charged unless the whole call makes sense.
   for (const Description& each : requests_) {
-    const std::string wrong = described_.read(each, service_.source_name(), gate_);
+    const std::string wrong = described_.read(each, service_.source_name(), worker_);
     if (!wrong.empty()) return {StatusCode::INVALID_ARGUMENT, "missing or not valid: " + wrong};
   }
   started_ = std::chrono::steady_clock::now();
@@ -123,14 +125,14 @@ std::optional<grpc::Status> HookCall::decide_requests() {
   for (; next_request_ < requests_.size(); ++next_request_) {
     if (stage_ == Stage::between_requests) {
       // `read_call` has left the last description in place.
-      if (requests_.size() > 1) described_.read(requests_[next_request_], {}, gate_);
+      if (requests_.size() > 1) described_.read(requests_[next_request_], {}, worker_);
       request.act_by = answer_by_;
       stage_ = Stage::deciding;
     }
     if (stage_ == Stage::deciding) {
       if (!admission_.decide(request, Now::read())) {
         if (start_waiting(std::nullopt)) return std::nullopt;
-        gate_.meter.add(Count::overloaded);
+        worker_.meter.add(Count::overloaded);
         return grpc::Status(StatusCode::UNAVAILABLE, "too many calls are waiting");
       }
       stage_ = Stage::delaying;
@@ -150,13 +152,13 @@ void HookCall::add_decision() {
   const Instant now = std::chrono::steady_clock::now();
   head_.clear();
   std::string_view body;
-  if (decision.status == 0) {
+  if (decision.admits()) {
     add_limit_headers(admission_, now, head_);
   } else {
     body = compose_refusal(admission_, described_.request, decision.made_at, head_);
   }
   messages_->add_decision(admission_, head_, body);
-  end_request(decision.status == 0 ? 200 : decision.status);
+  end_request(status_of(decision));
 }
 
 // A waker of an earlier wait finds its alarm gone, and does nothing.
@@ -186,7 +188,7 @@ void HookCall::stop_waiting() {
 
 void HookCall::end_request(unsigned status) {
   if (std::exchange(stage_, Stage::between_requests) != Stage::between_requests)
-    admission_.finish(described_.request, status, 0, started_);
+    admission_.finish(described_.request, {status, 0, started_}, Now::read);
 }
 
 void HookCall::answer(grpc::Status status) {

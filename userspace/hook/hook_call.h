@@ -24,7 +24,7 @@ class HookCall {
     Event event;
   };
 
-  HookCall(HookService& service, grpc::ServerCompletionQueue& queue, Gate& gate,
+  HookCall(HookService& service, grpc::ServerCompletionQueue& queue, WorkerContext& worker,
            WaitBudget& budget);
   HookCall(const HookCall&) = delete;
   HookCall& operator=(const HookCall&) = delete;
@@ -58,7 +58,7 @@ class HookCall {
 
   HookService& service_;
   grpc::ServerCompletionQueue& queue_;
-  Gate& gate_;
+  WorkerContext& worker_;
   WaitBudget& budget_;
   std::array<Tag, 4> tags_{{{this, Event::arrived},
                             {this, Event::woken},

@@ -13,9 +13,9 @@ constexpr std::size_t max_waiting_bytes = 96 << 20;
 // One thread's calls of one service. A few always stand ready for the next that arrive.
 class CallPool {
  public:
-  CallPool(hook::HookService& service, grpc::ServerCompletionQueue& queue, Gate& gate,
+  CallPool(hook::HookService& service, grpc::ServerCompletionQueue& queue, WorkerContext& worker,
            hook::WaitBudget& budget)
-      : service_(service), queue_(queue), gate_(gate), budget_(budget) {
+      : service_(service), queue_(queue), worker_(worker), budget_(budget) {
     spare_.reserve(max_spare);
   }
 
@@ -24,7 +24,7 @@ class CallPool {
     try {
       for (; !shut_down_ && expecting_ < max_expecting; ++expecting_, ++in_use_) {
         if (spare_.empty())
-          spare_.push_back(std::make_unique<HookCall>(service_, queue_, gate_, budget_));
+          spare_.push_back(std::make_unique<HookCall>(service_, queue_, worker_, budget_));
         std::unique_ptr<HookCall> call = std::move(spare_.back());
         spare_.pop_back();
         call->expect_call();
@@ -55,7 +55,7 @@ class CallPool {
 
   hook::HookService& service_;
   grpc::ServerCompletionQueue& queue_;
-  Gate& gate_;
+  WorkerContext& worker_;
   hook::WaitBudget& budget_;
   std::vector<std::unique_ptr<HookCall>> spare_;
   std::size_t expecting_ = 0;
@@ -66,12 +66,12 @@ class CallPool {
 }  // namespace
 
 struct RpcHooks::State {
-  explicit State(Core& its_core) : core(its_core) {}
+  explicit State(SharedState& its_shared) : shared(its_shared) {}
 
   void serve(grpc::ServerCompletionQueue& queue) {
-    Gate gate(core);
-    CallPool checks(*check, queue, gate, budget);
-    CallPool envoys(*envoy, queue, gate, budget);
+    WorkerContext worker(shared);
+    CallPool checks(*check, queue, worker, budget);
+    CallPool envoys(*envoy, queue, worker, budget);
     while (!checks.is_finished() || !envoys.is_finished()) {
       const bool ready = checks.keep_calls_ready() && envoys.keep_calls_ready();
       void* next = nullptr;
@@ -84,13 +84,13 @@ struct RpcHooks::State {
     }
   }
 
-  Core& core;
+  SharedState& shared;
   hook::WaitBudget budget{max_waiting_bytes};
   std::unique_ptr<hook::HookService> check = hook::make_check_service();
   std::unique_ptr<hook::HookService> envoy = hook::make_envoy_service();
 };
 
-RpcHooks::RpcHooks(Core& core) : state_(std::make_unique<State>(core)) {}
+RpcHooks::RpcHooks(SharedState& shared) : state_(std::make_unique<State>(shared)) {}
 
 RpcHooks::~RpcHooks() = default;
 
@@ -100,7 +100,7 @@ AsyncServices RpcHooks::services() {
           .serve = [&state](grpc::ServerCompletionQueue& queue) { state.serve(queue); },
           .permits =
               [&state](const Address& caller) {
-                return state.core.snapshots.get()->policy->may_call_hook(caller);
+                return state.shared.snapshots.get()->policy->may_call_hook(caller);
               },
           .refusal = hook::caller_refusal};
 }

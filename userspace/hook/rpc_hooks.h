@@ -1,6 +1,6 @@
 #pragma once
 
-#include "admission/gate.h"
+#include "admission/worker_context.h"
 #include "rpc/rpc_server.h"
 
 namespace edgelimit {
@@ -8,7 +8,7 @@ namespace edgelimit {
 // The two gRPC hooks: Envoy's rate limit service and our own Check.
 class RpcHooks {
  public:
-  explicit RpcHooks(Core& core);
+  explicit RpcHooks(SharedState& shared);
   ~RpcHooks();
 
   AsyncServices services();

@@ -21,22 +21,22 @@ constexpr Nanos newcomer_time = 1s;
 
 }  // namespace
 
-Connection::Connection(Loop& loop, Owner& owner, Door& door, Ledger& ledger, Fd fd,
+Connection::Connection(Loop& loop, Owner& owner, HttpService& service, Ledger& ledger, Fd fd,
                        std::optional<Address> address, bool tls)
     : Task(loop),
       owner_(owner),
       counted_(ledger, Ledger::Socket::Direction::incoming),
       stream_(loop, std::move(fd), this),
-      channel_{door,
+      channel_{service,
                ledger,
                *this,
                {.address = address.value_or(Address{}),
                 .local = !address,
-                .shared = address && door.is_trusted_proxy(*address),
+                .shared = address && service.is_trusted_proxy(*address),
                 .tls = tls}},
       stage_since_(loop.now()),
       progress_at_(loop.now()) {
-  channel_.peer.lane = door.first_lane(channel_.peer);
+  channel_.peer.lane = service.first_lane(channel_.peer);
   set_lane(channel_.peer.lane);
   wake();
 }
@@ -44,7 +44,7 @@ Connection::Connection(Loop& loop, Owner& owner, Door& door, Ledger& ledger, Fd 
 Connection::~Connection() {
   session_.reset();
   if (welcomed_ && (channel_.abused || (!channel_.served && !blameless_)))
-    unless_out_of_memory([this] { channel_.door.strike(channel_.peer); });
+    unless_out_of_memory([this] { channel_.service.strike(channel_.peer); });
 }
 
 template <class Work>
@@ -91,8 +91,8 @@ bool Connection::step() {
 
 bool Connection::arrive() {
   Peer& peer = channel_.peer;
-  if (!peer.shared || !channel_.door.expects_proxy_header()) return welcome();
-  peer.holding.assign(channel_.ledger, channel_.door.holder_of(peer), {}, measure(0));
+  if (!peer.shared || !channel_.service.expects_proxy_header()) return welcome();
+  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
   stage_ = Stage::proxy_header;
   return true;
 }
@@ -103,7 +103,7 @@ bool Connection::read_proxy_header() {
   const ProxyHeader header = ProxyHeader::parse(stream_.peek(space));
   if (header.state == ProxyHeader::State::incomplete) return stream_.hung_up() && end();
   if (header.state != ProxyHeader::State::complete) {
-    channel_.door.on_missing_proxy_header(peer);
+    channel_.service.on_missing_proxy_header(peer);
     return end();
   }
   stream_.skip(header.size);
@@ -111,21 +111,21 @@ bool Connection::read_proxy_header() {
   // From here on the connection is that one client's, as if it had come directly.
   if (header.client) {
     peer.address = *header.client;
-    peer.shared = channel_.door.is_trusted_proxy(peer.address);
-    peer.lane = channel_.door.first_lane(peer);
+    peer.shared = channel_.service.is_trusted_proxy(peer.address);
+    peer.lane = channel_.service.first_lane(peer);
   }
   return welcome();
 }
 
 bool Connection::welcome() {
   Peer& peer = channel_.peer;
-  if (!channel_.door.welcome(peer)) return end();
+  if (!channel_.service.welcome(peer)) return end();
   stage_ = Stage::handshake;
-  peer.holding.assign(channel_.ledger, channel_.door.holder_of(peer), {}, measure(0));
+  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
   peer.on_trial = peer.holding.has_too_many_connections();
   if (peer.holding.holder_total().connections >
       peer.holding.holder().max_connections + max_trials) {
-    channel_.door.on_hoarding(peer);
+    channel_.service.on_hoarding(peer);
     return end();
   }
   welcomed_ = true;
@@ -154,7 +154,7 @@ bool Connection::shake_hands() {
     if (!stream_.is_readable()) return false;
     std::array<char, ProxyHeader::max_bytes> space;
     if (!std::exchange(heard_, true)) look_for_stray_proxy_header(stream_.peek(space));
-    tls_ = channel_.door.tls();
+    tls_ = channel_.service.tls();
     stream_.start_tls(tls_->session());
   }
   if (!stream_.establish()) return stream_.failed() && end();
@@ -171,8 +171,8 @@ bool Connection::shake_hands() {
 void Connection::look_for_stray_proxy_header(std::string_view first_bytes) {
   const ProxyHeader header = ProxyHeader::parse(first_bytes);
   if (header.state == ProxyHeader::State::complete) {
-    channel_.door.on_unexpected_proxy_header(channel_.peer,
-                                             header.client.value_or(channel_.peer.address));
+    channel_.service.on_unexpected_proxy_header(channel_.peer,
+                                                header.client.value_or(channel_.peer.address));
   }
 }
 
@@ -283,7 +283,7 @@ void Connection::sweep(Instant now) {
 }
 
 void Connection::look_at_clock(Instant now) {
-  const Timeouts timeouts = channel_.door.timeouts();
+  const Timeouts timeouts = channel_.service.timeouts();
   bool overdue = false;
   if (stage_ == Stage::lingering) {
     overdue = now - progress_at_ > linger_silence ||

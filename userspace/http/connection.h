@@ -27,7 +27,7 @@ class Connection final : public Task {
   };
 
   // `address` is missing on a unix socket.
-  Connection(Loop& loop, Owner& owner, Door& door, Ledger& ledger, Fd fd,
+  Connection(Loop& loop, Owner& owner, HttpService& service, Ledger& ledger, Fd fd,
              std::optional<Address> address, bool tls);
   ~Connection() override;
 

@@ -95,7 +95,7 @@ class Http1Session final : public Session {
       return false;
     }
     if (in.empty() || in.view() == "\r" || channel_.out.room() == 0) return false;
-    exchange_ = channel_.door.open(channel_.peer, channel_.connection);
+    exchange_ = channel_.service.open(channel_.peer, channel_.connection);
     parser_.start(exchange_->request);
     if (channel_.served || channel_.peer.shared) since_ = now;
     return true;
@@ -153,7 +153,7 @@ class Http1Session final : public Session {
       return;
     }
     if (std::exchange(started_, false))
-      exchange_ = channel_.door.open(channel_.peer, channel_.connection);
+      exchange_ = channel_.service.open(channel_.peer, channel_.connection);
     exchange_->client.fault = status;
   }
 
@@ -259,7 +259,7 @@ class Http1Session final : public Session {
   }
 
   Channel& channel_;
-  Door::Lease exchange_;
+  HttpService::Lease exchange_;
   RequestParser parser_;
   StallWatch stall_;
   Instant since_;  // the start of the idle time, or of the head being read

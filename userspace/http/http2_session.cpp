@@ -99,7 +99,7 @@ class Http2Session final : public Session {
         if (now - stream.since > timeouts.head) return terminate(NGHTTP2_ENHANCE_YOUR_CALM);
       } else if (!stream.reset &&
                  stream.stall.is_stalled(*stream.exchange, channel_.out.empty(), timeouts, now)) {
-        channel_.door.strike(channel_.peer);
+        channel_.service.strike(channel_.peer);
         acted = reset(stream, NGHTTP2_CANCEL);
       } else if (stream.answered && !stream.reset && now - stream.since > max_discard_time) {
         acted = reset(stream, NGHTTP2_NO_ERROR);
@@ -130,7 +130,7 @@ class Http2Session final : public Session {
       if (const auto eviction = exchange.account(now)) {
         evict(stream, channel_.count(*eviction, now));
       } else if (stream.started && !exchange.has_room && !may_rest_without_room(exchange, now)) {
-        if (!exchange.response.ended) channel_.door.on_hoarding(channel_.peer);
+        if (!exchange.response.ended) channel_.service.on_hoarding(channel_.peer);
         abandon(stream, stream.answered ? NGHTTP2_NO_ERROR : NGHTTP2_REFUSED_STREAM);
       }
     }
@@ -158,7 +158,7 @@ class Http2Session final : public Session {
  private:
   struct Stream {
     std::int32_t id = 0;
-    Door::Lease exchange;
+    HttpService::Lease exchange;
     Instant since;  // when it was opened, and later when it was answered
     std::list<Stream>::iterator place{};
     StallWatch stall{};
@@ -265,8 +265,8 @@ class Http2Session final : public Session {
 
   int on_head_start(const nghttp2_frame& frame) {
     if (frame.headers.cat != NGHTTP2_HCAT_REQUEST) return 0;
-    Stream& stream = streams_.emplace_back(
-        Stream{frame.hd.stream_id, channel_.door.open(channel_.peer, channel_.connection), now_});
+    Stream& stream = streams_.emplace_back(Stream{
+        frame.hd.stream_id, channel_.service.open(channel_.peer, channel_.connection), now_});
     stream.place = std::prev(streams_.end());
     stream.exchange->request.head.version = 20;
     return nghttp2_session_set_stream_user_data(session_.get(), stream.id, &stream);

@@ -19,6 +19,12 @@ bool is_host(std::string_view host) {
 
 }  // namespace
 
+bool wants_websocket(const Message& request) {
+  const Head& head = request.head;
+  return head.lists(Header::upgrade, "websocket") && head.lists(Header::connection, "upgrade") &&
+         head.version == 11 && head.method() == "GET" && request.ended && request.body.empty();
+}
+
 std::optional<Target> Target::parse(std::string_view target) {
   if (std::ranges::any_of(target, [](char c) { return c == ' ' || is_control(c); }))
     return std::nullopt;

@@ -27,6 +27,15 @@ struct Message {
   }
 };
 
+// The only upgrade that is passed on. Any other, such as h2c, could carry uncounted requests.
+bool wants_websocket(const Message& request);
+
+// Asked when the head is written, before any of the body has been taken.
+inline bool is_sent_in_chunks(const Message& request) {
+  return !request.length &&
+         (!request.ended || !request.body.empty() || request.head.has(Header::transfer_encoding));
+}
+
 // The parts of a request target, which may be in absolute form.
 struct Target {
   std::string_view authority;

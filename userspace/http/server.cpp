@@ -14,10 +14,10 @@ constexpr int max_unstarted = 64;
 
 }  // namespace
 
-Server::Listener::Listener(Server& its_server, Fd socket, Door& its_door, bool with_tls)
+Server::Listener::Listener(Server& its_server, Fd socket, HttpService& its_service, bool with_tls)
     : server(its_server),
       fd(std::move(socket)),
-      door(its_door),
+      service(its_service),
       tls(with_tls),
       job(server.loop_, [this] { server.accept(*this); }) {}
 
@@ -35,11 +35,11 @@ Server::~Server() {
   connections_.clear_and_dispose(std::default_delete<Connection>{});
 }
 
-void Server::listen(Fd listener, Door& door, bool tls) {
-  Listener& added = listeners_.emplace_back(*this, std::move(listener), door, tls);
+void Server::listen(Fd listener, HttpService& service, bool tls) {
+  Listener& added = listeners_.emplace_back(*this, std::move(listener), service, tls);
   if (!loop_.watch(added.fd.get(), added.readiness))
     throw Error("cannot watch a listener: {}", errno_text());
-  if (std::ranges::count(doors_, &door) == 0) doors_.push_back(&door);
+  if (std::ranges::count(services_, &service) == 0) services_.push_back(&service);
 }
 
 // A listener that stops for any reason but an empty queue stays readable, and `reclaim` tries
@@ -49,7 +49,7 @@ void Server::accept(Listener& listener) {
     if (!listener.fd || listener.unstarted == max_unstarted) return;
     const Pressure pressure = ledger_.pressure();
     if (pressure != Pressure::none) reclaim_timer_.wake_at(may_reclaim_at_);
-    if (pressure >= listener.door.accepts_until()) return;
+    if (pressure >= listener.service.accepts_until()) return;
     Accepted accepted = accept_from(listener.fd.get());
     if (!accepted.fd) {
       if (errno == ECONNABORTED) continue;
@@ -58,7 +58,7 @@ void Server::accept(Listener& listener) {
         ledger_.count_refusal(Resource::descriptors, loop_.now());
       return;
     }
-    connections_.push_back(*std::make_unique<Connection>(loop_, listener, listener.door, ledger_,
+    connections_.push_back(*std::make_unique<Connection>(loop_, listener, listener.service, ledger_,
                                                          std::move(accepted.fd), accepted.address,
                                                          listener.tls)
                                 .release());
@@ -78,7 +78,7 @@ void Server::reclaim() {
     if (listener.readiness.readable) listener.job.wake();
   }
   if (!scarce) return;
-  for (Door* door : doors_) door->release_spare_sockets();
+  for (HttpService* service : services_) service->release_spare_sockets();
   using enum Connection::Loss;
   for (const Connection::Loss loss : {idle_connections, requests, new_connections}) reclaim(loss);
 }
@@ -120,7 +120,7 @@ void Server::sweep() {
   sweep_timer_.wake_at(now + std::clamp<Nanos>(connections_.size() * 20us, sweep_interval, 1s));
   if (drain_deadline_ && now > *drain_deadline_) loop_.stop();
   for (Connection& connection : connections_) connection.sweep(now);
-  for (Door* door : doors_) door->sweep(now);
+  for (HttpService* service : services_) service->sweep(now);
 }
 
 }  // namespace edgelimit

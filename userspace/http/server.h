@@ -16,8 +16,8 @@ class Server final {
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  // The door must outlive the server.
-  void listen(Fd listener, Door& door, bool tls);
+  // The service must outlive the server.
+  void listen(Fd listener, HttpService& service, bool tls);
 
   // Stops accepting, and stops the loop once the requests in progress are done or time is up.
   void drain(Nanos patience);
@@ -27,14 +27,14 @@ class Server final {
  private:
   // It outlives its connections, though not its socket.
   struct Listener final : Connection::Owner {
-    Listener(Server& its_server, Fd socket, Door& its_door, bool with_tls);
+    Listener(Server& its_server, Fd socket, HttpService& its_service, bool with_tls);
 
     void on_started() override;
     void release(Connection& connection) override { server.release(connection); }
 
     Server& server;
     Fd fd;
-    Door& door;
+    HttpService& service;
     bool tls;
     Job job;
     Readiness readiness{&job};
@@ -50,7 +50,7 @@ class Server final {
   Loop& loop_;
   Ledger& ledger_;
   std::list<Listener> listeners_;
-  std::vector<Door*> doors_;
+  std::vector<HttpService*> services_;
   boost::intrusive::list<Connection,
                          boost::intrusive::member_hook<Connection, decltype(Connection::owner_hook),
                                                        &Connection::owner_hook>>

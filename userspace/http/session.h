@@ -1,14 +1,14 @@
 #pragma once
 
-#include "http/door.h"
+#include "http/service.h"
 
 namespace edgelimit {
 
 // What a session shares with its connection. Sessions touch no socket, only these buffers.
 struct Channel {
-  Door& door;
+  HttpService& service;
   Ledger& ledger;
-  Sleeper& connection;
+  Wakeable& connection;
   Peer peer;
   Buffer in{};
   Buffer out{};
@@ -31,7 +31,7 @@ struct Channel {
     if (eviction.scarce) {
       ledger.count_refusal(*eviction.scarce, now);
     } else {
-      door.on_hoarding(peer);
+      service.on_hoarding(peer);
     }
     return eviction.scarce ? 503 : 429;
   }

@@ -24,7 +24,7 @@ std::optional<Identity> AppVerifier::recall(const Digest& digest, Instant now,
   return std::nullopt;
 }
 
-Identity AppVerifier::identify(const std::string& header, Instant now, Inquiry& inquiry) {
+Identity AppVerifier::identify(const std::string& header, Instant now, Requester& requester) {
   const Digest digest = keyed_sha256(cache_key_, header);
   std::optional<Verified> stale;
   if (auto identity = recall(digest, now, stale)) return *std::move(identity);
@@ -36,33 +36,33 @@ Identity AppVerifier::identify(const std::string& header, Instant now, Inquiry& 
   const std::scoped_lock lock(mutex_);
   // A check may have ended since the first look.
   if (auto identity = recall(digest, now, stale)) return *std::move(identity);
-  if (!inquiry.may_wait()) {
-    if (!stale && over_budget_.of(inquiry.source(), now) != 0)
-      note_lost_to_budget(inquiry.source(), now);
+  if (!requester.may_wait()) {
+    if (!stale && over_budget_.of(requester.source(), now) != 0)
+      note_lost_to_budget(requester.source(), now);
     return meanwhile();
   }
   if (!checks_.contains(digest)) {
     // A credential that has been good is no guess, so a neighbour's guesses cannot lock it out.
     const bool renewal = good_.find(digest).has_value();
-    if (!renewal && !inquiry.take_check())
-      return {.pending = wait_for_budget(inquiry, now, wakeups)};
-    give_up(checks_.add({digest, header, inquiry.source(), inquiry.address(), renewal, now}), now,
-            wakeups);
+    if (!renewal && !requester.take_check())
+      return {.pending = wait_for_budget(requester, now, wakeups)};
+    give_up(checks_.add({digest, header, requester.source(), requester.address(), renewal, now}),
+            now, wakeups);
     start_checks(now, wakeups);
     if (!checks_.contains(digest)) return meanwhile(true);
   }
   if (stale && stale->in_grace) return meanwhile();
-  if (wait_for(digest, inquiry, wakeups)) return {.pending = true};
-  if (!stale) unchecked_.add(inquiry.source(), now);
+  if (wait_for(digest, requester, wakeups)) return {.pending = true};
+  if (!stale) unchecked_.add(requester.source(), now);
   return meanwhile(true);
 }
 
 // A check in progress holds some of its source's budget, and gives it back if it succeeds.
-bool AppVerifier::wait_for_budget(Inquiry& inquiry, Instant now, Wakeups& wakeups) {
-  const Check* latest = checks_.latest_of(inquiry.source());
-  over_budget_.add(inquiry.source(), now);
-  if (latest != nullptr && wait_for(latest->digest, inquiry, wakeups)) return true;
-  note_lost_to_budget(inquiry.source(), now);
+bool AppVerifier::wait_for_budget(Requester& requester, Instant now, Wakeups& wakeups) {
+  const Check* latest = checks_.latest_of(requester.source());
+  over_budget_.add(requester.source(), now);
+  if (latest != nullptr && wait_for(latest->digest, requester, wakeups)) return true;
+  note_lost_to_budget(requester.source(), now);
   return false;
 }
 
@@ -71,8 +71,8 @@ void AppVerifier::note_lost_to_budget(Source source, Instant now) {
   if (!checks_.has_failed_lately(source, now)) unchecked_.add(source, now);
 }
 
-bool AppVerifier::wait_for(const Digest& digest, Inquiry& inquiry, Wakeups& wakeups) {
-  return waiting_.add(digest, inquiry.source(), inquiry.waker(), wakeups);
+bool AppVerifier::wait_for(const Digest& digest, Requester& requester, Wakeups& wakeups) {
+  return waiting_.add(digest, requester.source(), requester.waker(), wakeups);
 }
 
 Fetcher::Request AppVerifier::request_with(std::vector<std::string> headers) const {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "admission/verifier.h"
 #include "identity/check_queue.h"
 #include "identity/credential_cache.h"
-#include "identity/inquiry.h"
 #include "identity/verify_answer.h"
 #include "identity/waiting_requests.h"
 
@@ -19,7 +19,7 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
         fetcher_(fetcher) {}
 
   // `header` is the line to send, such as "X-API-Key: ...".
-  Identity identify(const std::string& header, Instant now, Inquiry& inquiry);
+  Identity identify(const std::string& header, Instant now, Requester& requester);
 
   // Why credentials are going unverified, or empty.
   std::string problem();
@@ -52,9 +52,9 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   void conclude(const Check& check, VerifyAnswer answer);
 
   // These need the lock held.
-  bool wait_for_budget(Inquiry& inquiry, Instant now, Wakeups& wakeups);
+  bool wait_for_budget(Requester& requester, Instant now, Wakeups& wakeups);
   void note_lost_to_budget(Source source, Instant now);
-  bool wait_for(const Digest& digest, Inquiry& inquiry, Wakeups& wakeups);
+  bool wait_for(const Digest& digest, Requester& requester, Wakeups& wakeups);
   void start_checks(Instant now, Wakeups& wakeups) noexcept;
   void give_up(const CheckQueue::Checks& dropped, Instant now, Wakeups& wakeups) noexcept;
   void judge_bare_success(VerifyAnswer& answer) const;

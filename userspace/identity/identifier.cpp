@@ -32,23 +32,17 @@ Identifier::Identifier(const Config::Identity& config, Fetcher& fetcher, const I
     jwt_ = std::make_shared<JwtVerifier>(config.jwt, authorities_, fetcher);
 }
 
-Identity Identifier::identify(const Policy& policy, const Credential& credential, Now now,
-                              Inquiry& inquiry) const {
+Identity Identifier::identify(const Credential& credential, Now now, Requester& requester) const {
   const std::string_view token = credential.token;
-  if (!token.empty()) {
-    bool ours = false;
-    const Principal* principal = policy.principal_for_key(sha256(token), now.wall, ours);
-    if (ours) return {principal};
-  }
   if (jwt_ && credential.carrier == Carrier::authorization && std::ranges::count(token, '.') == 2) {
-    Identity identity = jwt_->identify(token, now, inquiry);
+    Identity identity = jwt_->identify(token, now, requester);
     if (identity.principal != nullptr || identity.pending) return identity;
   }
-  return ask_application(credential, now, inquiry);
+  return ask_application(credential, now, requester);
 }
 
 Identity Identifier::ask_application(const Credential& credential, Now now,
-                                     Inquiry& inquiry) const {
+                                     Requester& requester) const {
   const std::string_view value = credential.value;
   const auto breaks_header = [](char c) { return is_control(c) && c != '\t'; };
   if (!app_ || value.empty() || value.size() > max_credential_bytes ||
@@ -56,7 +50,7 @@ Identity Identifier::ask_application(const Credential& credential, Now now,
     return {};
   thread_local std::string header;
   header.assign(credential.prefix).append(value);
-  Identity identity = app_->identify(header, now.steady, inquiry);
+  Identity identity = app_->identify(header, now.steady, requester);
   if (identity.principal != nullptr && credential.cookie_bit != 0 &&
       !has_verified_alone(credential))
     whole_cookies_.fetch_or(credential.cookie_bit, std::memory_order_relaxed);

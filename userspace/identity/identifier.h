@@ -2,9 +2,8 @@
 
 #include <atomic>
 
-#include "identity/credentials.h"
-#include "identity/inquiry.h"
-#include "policy/policy.h"
+#include "admission/verifier.h"
+#include "config/config.h"
 
 namespace edgelimit {
 
@@ -12,16 +11,14 @@ class AppVerifier;
 class Fetcher;
 class JwtVerifier;
 
-// From a credential to a principal, by whichever means the configuration offers.
-class Identifier {
+// From a credential to a principal, as a JWT or by the verify URL.
+class Identifier final : public Verifier {
  public:
   // Keeps the caches of `earlier` where its configuration is the same. Throws on unusable files.
   Identifier(const Config::Identity& config, Fetcher& fetcher, const Identifier* earlier);
 
-  Identity identify(const Policy& policy, const Credential& credential, Now now,
-                    Inquiry& inquiry) const;
-  // Whether a cookie of this one's name has ever proved a principal without any other.
-  bool has_verified_alone(const Credential& cookie) const {
+  Identity identify(const Credential& credential, Now now, Requester& requester) const override;
+  bool has_verified_alone(const Credential& cookie) const override {
     return (whole_cookies_.load(std::memory_order_relaxed) & cookie.cookie_bit) != 0;
   }
 
@@ -29,7 +26,7 @@ class Identifier {
   std::vector<std::string> problems() const;
 
  private:
-  Identity ask_application(const Credential& credential, Now now, Inquiry& inquiry) const;
+  Identity ask_application(const Credential& credential, Now now, Requester& requester) const;
 
   Config::Identity config_;
   std::string authorities_;

@@ -39,8 +39,9 @@ IssuerKeys::IssuerKeys(Config::Identity::Jwt config, std::string issuer, std::st
   keys_.publish(std::make_shared<SigningKeys>(local_keys_));
 }
 
-IssuerKeys::Wait IssuerKeys::wait_for_newer(std::uint64_t version, Instant now, Inquiry& inquiry) {
-  if (!are_fetched() || !inquiry.may_wait()) return Wait::no_fetch;
+IssuerKeys::Wait IssuerKeys::wait_for_newer(std::uint64_t version, Instant now,
+                                            Requester& requester) {
+  if (!are_fetched() || !requester.may_wait()) return Wait::no_fetch;
   WaitingRequests::Wakeups wakeups;
   const std::scoped_lock lock(mutex_);
   if (version != version_.load()) return Wait::already_changed;
@@ -49,8 +50,8 @@ IssuerKeys::Wait IssuerKeys::wait_for_newer(std::uint64_t version, Instant now, 
     start_fetch();
   }
   if (!fetching_) return Wait::no_fetch;
-  if (waiting_.add(the_fetch, inquiry.source(), inquiry.waker(), wakeups)) return Wait::waiting;
-  turned_away_.add(inquiry.source(), now);
+  if (waiting_.add(the_fetch, requester.source(), requester.waker(), wakeups)) return Wait::waiting;
+  turned_away_.add(requester.source(), now);
   return Wait::no_fetch;
 }
 

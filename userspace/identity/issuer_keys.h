@@ -1,12 +1,12 @@
 #pragma once
 
+#include "admission/verifier.h"
 #include "base/published.h"
+#include "config/config.h"
 #include "identity/fetcher.h"
-#include "identity/inquiry.h"
 #include "identity/recent_counts.h"
 #include "identity/signing_keys.h"
 #include "identity/waiting_requests.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 
@@ -30,7 +30,7 @@ class IssuerKeys : public std::enable_shared_from_this<IssuerKeys> {
   std::shared_ptr<const SigningKeys> get() const { return keys_.get(); }
 
   // Has the request woken when a fetch ends, if one is running or may be started.
-  Wait wait_for_newer(std::uint64_t version, Instant now, Inquiry& inquiry);
+  Wait wait_for_newer(std::uint64_t version, Instant now, Requester& requester);
   // Fetches the keys if that is due.
   void maintain(Instant now);
   std::vector<std::string> problems();

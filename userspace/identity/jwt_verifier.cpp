@@ -4,9 +4,9 @@
 
 #include <ctime>
 
+#include "config/keys.h"
 #include "identity/claims.h"
 #include "identity/token.h"
-#include "policy/keys.h"
 
 namespace edgelimit {
 namespace {
@@ -44,8 +44,8 @@ Nanos thread_cpu_time() {
   return std::chrono::seconds{time.tv_sec} + Nanos{time.tv_nsec};
 }
 
-Identity reject(Rejection reason, Inquiry& inquiry) {
-  inquiry.count_rejection(rejection_names.at(static_cast<std::size_t>(reason)));
+Identity reject(Rejection reason, Requester& requester) {
+  requester.count_rejection(rejection_names.at(static_cast<std::size_t>(reason)));
   return {};
 }
 
@@ -60,37 +60,37 @@ JwtVerifier::JwtVerifier(Config::Identity::Jwt config, const std::string& author
   }
 }
 
-Identity JwtVerifier::identify(std::string_view text, Now now, Inquiry& inquiry) {
+Identity JwtVerifier::identify(std::string_view text, Now now, Requester& requester) {
   const Digest digest = keyed_sha256(cache_key_, text);
   std::optional<Claims> cached = cache_.find(digest);
   if (cached && cached->keys_version == cached->keys->version()) {
     const std::optional<Rejection> rejection = check_times(*cached, now.wall);
-    return rejection ? reject(*rejection, inquiry) : Identity::of(std::move(cached->principal));
+    return rejection ? reject(*rejection, requester) : Identity::of(std::move(cached->principal));
   }
 
   // The signature is the costly part, so it comes last.
   const std::optional<Token> token = Token::parse(text);
-  if (!token) return reject(Rejection::malformed, inquiry);
+  if (!token) return reject(Rejection::malformed, requester);
   auto read = read_claims(*token);
   if (const Rejection* rejection = std::get_if<Rejection>(&read))
-    return reject(*rejection, inquiry);
+    return reject(*rejection, requester);
   auto& claims = std::get<Claims>(read);
-  if (const auto rejection = check_times(claims, now.wall)) return reject(*rejection, inquiry);
+  if (const auto rejection = check_times(claims, now.wall)) return reject(*rejection, requester);
   // A token that has been good is no forgery, so a neighbour's forgeries cannot lock it out.
-  if (!cached && !budget_.allows(inquiry.source(), now.steady))
-    return reject(Rejection::unchecked, inquiry);
+  if (!cached && !budget_.allows(requester.source(), now.steady))
+    return reject(Rejection::unchecked, requester);
 
-  SigningKeys::Result result = check_signature(*token, claims, inquiry.source(), now.steady);
+  SigningKeys::Result result = check_signature(*token, claims, requester.source(), now.steady);
   if (result.other_keys_may_verify) {
     const IssuerKeys::Wait wait =
-        claims.keys->wait_for_newer(claims.keys_version, now.steady, inquiry);
+        claims.keys->wait_for_newer(claims.keys_version, now.steady, requester);
     if (wait == IssuerKeys::Wait::waiting) return {.pending = true};
     if (wait == IssuerKeys::Wait::already_changed)
-      result = check_signature(*token, claims, inquiry.source(), now.steady);
+      result = check_signature(*token, claims, requester.source(), now.steady);
   }
   if (result.rejection) {
     if (cached) cache_.erase(digest);
-    return reject(*result.rejection, inquiry);
+    return reject(*result.rejection, requester);
   }
   cache_.assign(digest, claims);
   return Identity::of(std::move(claims.principal));

@@ -15,7 +15,7 @@ class JwtVerifier {
   // Throws if a key file is unusable.
   JwtVerifier(Config::Identity::Jwt config, const std::string& authorities, Fetcher& fetcher);
 
-  Identity identify(std::string_view text, Now now, Inquiry& inquiry);
+  Identity identify(std::string_view text, Now now, Requester& requester);
 
   // Fetches the keys if that is due.
   void maintain(Instant now);

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "config/keys.h"
 #include "identity/base64.h"
 #include "identity/claims.h"
-#include "policy/keys.h"
 
 namespace edgelimit {
 namespace {

@@ -1,9 +1,9 @@
 // What a reply of the verify URL says about a credential.
 #pragma once
 
+#include "config/config.h"
 #include "identity/fetcher.h"
 #include "limiter/facts.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 

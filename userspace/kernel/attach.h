@@ -2,8 +2,8 @@
 // removes or replaces a program that is not ours.
 #pragma once
 
+#include "config/config.h"
 #include "kernel/maps.h"
-#include "policy/config.h"
 
 namespace edgelimit {
 

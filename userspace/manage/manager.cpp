@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "config/lint.h"
+#include "config/settings.h"
 #include "policy/fresh_allowances.h"
-#include "policy/lint.h"
-#include "policy/settings.h"
 #include "policy/version.h"
 
 namespace edgelimit {
@@ -46,8 +46,8 @@ Manager::Manager(Loop& loop, Config config, ConfigSource source,
       adjustments_(adjustments_in(state_)),
       loaded_{std::move(source), std::move(config), nullptr, nullptr},
       tables_(loaded_.config, database_.secret(), load_at_start()),
-      core_(tables_.limiter()),
-      access_log_(core_.telemetry),
+      shared_(tables_.limiter()),
+      access_log_(shared_.telemetry),
       revision_(database_.revision()) {
   if (!loaded_.config.fleet.redis.empty()) join_fleet();
   put_in_force(std::make_shared<Policy>(loaded_.config, adjustments_, Now::read().wall));
@@ -90,7 +90,7 @@ void Manager::join_fleet() {
             });
           },
       .on_block =
-          [this, &meter = core_.telemetry.add_meter()](Source source, Nanos left) {
+          [this, &meter = shared_.telemetry.add_meter()](Source source, Nanos left) {
             meter.add_block_event(source.network(policy()->prefixes()).address, left,
                                   Now::read().wall, "(another node)");
           },
@@ -104,9 +104,9 @@ void Manager::join_fleet() {
   const std::string id =
       to_hex(sha256(fmt::format("{} {} {}", database_.secret(), loaded_.config.fleet.node,
                                 read_file("/proc/sys/kernel/random/boot_id"))));
-  fleet_ = std::make_unique<Fleet>(loaded_.config.fleet, id.substr(0, 16), core_.limiter,
+  fleet_ = std::make_unique<Fleet>(loaded_.config.fleet, id.substr(0, 16), shared_.limiter,
                                    std::move(callbacks));
-  core_.fleet = fleet_.get();
+  shared_.fleet = fleet_.get();
 }
 
 Manager::Loaded Manager::prepare(ConfigSource source, Config config,
@@ -337,7 +337,7 @@ Receipt Manager::commit(const Author& author, std::vector<Edit> edits, std::opti
 }
 
 void Manager::put_in_force(std::shared_ptr<const Policy> policy) {
-  const std::shared_ptr<const Snapshot> earlier = core_.snapshots.get();
+  const std::shared_ptr<const Snapshot> earlier = shared_.snapshots.get();
   {
     const std::scoped_lock lock(shim_mutex_);
     if (loaded_.shim) shim_setups_.publish(std::exchange(loaded_.shim, nullptr));
@@ -347,9 +347,9 @@ void Manager::put_in_force(std::shared_ptr<const Policy> policy) {
   config_problems_ = problems_in(policy->config());
   if (fleet_) fleet_->configure(policy->config(), policy_version_);
   loaded_.identifier->maintain(loop_.now());
-  core_.snapshots.publish(std::make_shared<Snapshot>(Snapshot{policy, loaded_.identifier}));
+  shared_.snapshots.publish(std::make_shared<Snapshot>(Snapshot{policy, loaded_.identifier}));
   attempt("kernel", [&] { tables_.apply(*policy); });
-  if (earlier && policy->is_looser_than(*earlier->policy)) core_.limiter.sources().pardon();
+  if (earlier && policy->is_looser_than(*earlier->policy)) shared_.limiter.sources().pardon();
 }
 
 void Manager::take_fleet_changes() {
@@ -407,9 +407,11 @@ void Manager::attempt(const std::string& what, const std::function<void()>& work
 void Manager::resolve_upstreams() {
   const std::shared_ptr<const ShimSetup> current = shim_setups_.get();
   auto next = std::make_shared<ShimSetup>(*current);
-  next->upstreams = std::make_shared<Upstreams>(current->config.upstream, current->upstreams.get());
+  next->upstream.upstreams =
+      std::make_shared<Upstreams>(current->config.upstream, current->upstream.upstreams.get());
   const std::scoped_lock lock(shim_mutex_);
-  if (shim_setups_.get() == current && !next->upstreams->has_same_addresses(*current->upstreams))
+  if (shim_setups_.get() == current &&
+      !next->upstream.upstreams->has_same_addresses(*current->upstream.upstreams))
     shim_setups_.publish(std::move(next));
 }
 
@@ -429,7 +431,7 @@ void Manager::summarise() {
   const auto add = [&](const std::vector<std::string>& more) {
     all.insert(all.end(), more.begin(), more.end());
   };
-  add(shim_setups_.get()->upstreams->problems());
+  add(shim_setups_.get()->upstream.upstreams->problems());
   add(config_problems_);
   Certificates::Findings certificates = loaded_.certificates.findings(Now::read().wall);
   add(certificates.problems);

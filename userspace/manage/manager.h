@@ -2,15 +2,16 @@
 
 #include <future>
 
-#include "admission/gate.h"
+#include "admission/shared_state.h"
+#include "certificates/certificates.h"
+#include "config/load.h"
 #include "fleet/fleet.h"
 #include "identity/fetcher.h"
+#include "identity/identifier.h"
 #include "manage/fleet_changes.h"
 #include "manage/subjects.h"
 #include "manage/tables.h"
 #include "net/loop.h"
-#include "policy/load.h"
-#include "shim/certificates.h"
 #include "shim/setup.h"
 #include "telemetry/access_log.h"
 
@@ -77,7 +78,7 @@ class Manager {
   Receipt roll_back(Author author, std::optional<std::int64_t> id);
   Receipt set_attached(const std::string& who, const std::string& interface, bool attached);
 
-  Core& core() { return core_; }
+  SharedState& shared() { return shared_; }
   Tables& tables() { return tables_; }
   Database& database() { return database_; }
   Fetcher& fetcher() { return fetcher_; }
@@ -87,7 +88,7 @@ class Manager {
   AccessLog& access_log() { return access_log_; }
   const Published<ShimSetup>& shim_setups() const { return shim_setups_; }
   const Adjustments& adjustments() const { return adjustments_; }
-  std::shared_ptr<const Policy> policy() const { return core_.snapshots.get()->policy; }
+  std::shared_ptr<const Policy> policy() const { return shared_.snapshots.get()->policy; }
   // For other threads. If the manager is busy for longer than `patience`, an earlier one.
   std::shared_ptr<const Summary> summary(Nanos patience);
 
@@ -134,7 +135,7 @@ class Manager {
   Fetcher fetcher_;
   Loaded loaded_;
   Tables tables_;
-  Core core_;
+  SharedState shared_;
   AccessLog access_log_;
   std::unique_ptr<Fleet> fleet_;
   FleetChanges fleet_changes_{database_};

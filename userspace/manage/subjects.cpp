@@ -3,8 +3,8 @@
 #include <boost/json/serialize.hpp>
 
 #include "base/error.h"
+#include "config/settings.h"
 #include "identity/claims.h"
-#include "policy/settings.h"
 
 namespace edgelimit::subjects {
 namespace {

@@ -39,7 +39,7 @@ void Loop::run() {
     while (!timers_.empty() && timers_.begin()->time_ <= now_) {
       Timer& timer = *timers_.begin();
       timer.cancel();
-      timer.sleeper_.wake();
+      timer.owner_.wake();
     }
     // A task that wakes itself waits for the next round, so none can starve the others. The other
     // lanes get as many turns as the first has had: none starves, and a quiet first lane waits for
@@ -93,7 +93,7 @@ void Loop::poll() {
     readiness.hung_up |= broken || (event.events & EPOLLRDHUP) != 0;
     readiness.readable |= readiness.hung_up || (event.events & EPOLLIN) != 0;
     readiness.writable |= broken || (event.events & EPOLLOUT) != 0;
-    if (readiness.sleeper != nullptr) readiness.sleeper->wake();
+    if (readiness.owner != nullptr) readiness.owner->wake();
   }
 }
 

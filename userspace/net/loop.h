@@ -17,12 +17,12 @@ namespace edgelimit {
 class Loop;
 
 // Something with work to do once it is woken. `wake` itself must do none.
-class Sleeper {
+class Wakeable {
  public:
-  Sleeper() = default;
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
-  virtual ~Sleeper() = default;
+  Wakeable() = default;
+  Wakeable(const Wakeable&) = delete;
+  Wakeable& operator=(const Wakeable&) = delete;
+  virtual ~Wakeable() = default;
 
   virtual void wake() = 0;
 };
@@ -41,7 +41,7 @@ enum class Lane : std::uint8_t {
 };
 
 // A sleeper that the loop runs, once however often it was woken.
-class Task : public Sleeper {
+class Task : public Wakeable {
  public:
   explicit Task(Loop& loop) : loop_(loop) {}
 
@@ -74,7 +74,7 @@ class Job final : public Task {
 
 class Timer {
  public:
-  Timer(Loop& loop, Sleeper& sleeper) : loop_(loop), sleeper_(sleeper) {}
+  Timer(Loop& loop, Wakeable& owner) : loop_(loop), owner_(owner) {}
 
   void wake_at(Instant time);
   void cancel() { hook_.unlink(); }
@@ -85,14 +85,14 @@ class Timer {
   friend class Loop;
 
   Loop& loop_;
-  Sleeper& sleeper_;
+  Wakeable& owner_;
   Instant time_;
   boost::intrusive::set_member_hook<AutoUnlink> hook_;
 };
 
 // What the loop has heard about a descriptor. The loop sets the flags; the user clears them.
 struct Readiness {
-  Sleeper* sleeper = nullptr;
+  Wakeable* owner = nullptr;
   bool readable = false;
   bool writable = false;
   bool hung_up = false;  // the peer will send no more

@@ -12,7 +12,7 @@
 
 namespace edgelimit {
 
-Stream::Stream(Loop& loop, Fd fd, Sleeper* sleeper) : fd_(std::move(fd)), readiness_{sleeper} {
+Stream::Stream(Loop& loop, Fd fd, Wakeable* owner) : fd_(std::move(fd)), readiness_{owner} {
   if (!loop.watch(fd_.get(), readiness_)) {
     error_ = errno;
     failed_ = ended_ = cut_short_ = true;

@@ -10,11 +10,11 @@ namespace edgelimit {
 // makes a system call that is sure to block.
 class Stream {
  public:
-  Stream(Loop& loop, Fd fd, Sleeper* sleeper);
+  Stream(Loop& loop, Fd fd, Wakeable* owner);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
-  void set_sleeper(Sleeper* sleeper) { readiness_.sleeper = sleeper; }
+  void set_owner(Wakeable* owner) { readiness_.owner = owner; }
 
   void start_tls(TlsSession session);
   // True once an outgoing connection is up and any handshake is done. See `failed` otherwise.

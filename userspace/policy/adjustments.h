@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/address.h"
-#include "policy/keys.h"
+#include "config/keys.h"
 
 namespace edgelimit {
 

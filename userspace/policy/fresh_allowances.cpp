@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "config/settings.h"
 #include "limiter/counter_key.h"
-#include "policy/settings.h"
 
 namespace edgelimit {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "policy/path_pattern.h"
+#include "config/path_pattern.h"
 #include "policy/wildcard_set.h"
 
 namespace edgelimit {

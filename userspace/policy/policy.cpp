@@ -1,7 +1,7 @@
 #include "policy/policy.h"
 
+#include "config/settings.h"
 #include "limiter/counter_key.h"
-#include "policy/settings.h"
 
 namespace edgelimit {
 namespace {
@@ -86,7 +86,7 @@ void Policy::index_lists(const Adjustments& adjustments, WallTime now) {
   }
 }
 
-// Of two exemptions for one subject, the one that lasts longer is indexed last.
+// Of two exemptions for one target, the one that lasts longer is indexed last.
 void Policy::index_exemptions() {
   std::vector<const Exemption*> exemptions;
   exemptions.reserve(config_.exemptions.size());
@@ -94,9 +94,9 @@ void Policy::index_exemptions() {
   std::ranges::sort(exemptions, {}, &Exemption::expires);
   for (const Exemption* exemption : exemptions) {
     if (exemption->by == Exempted::network) {
-      exempt_networks_.assign(Network::parse(exemption->subject), exemption);
+      exempt_networks_.assign(Network::parse(exemption->target), exemption);
     } else {
-      (exemption->by == Exempted::route ? exempt_routes_ : exempt_principals_)[exemption->subject] =
+      (exemption->by == Exempted::route ? exempt_routes_ : exempt_principals_)[exemption->target] =
           exemption;
     }
   }
@@ -153,9 +153,9 @@ std::string_view Policy::host_to_match(std::string_view host) const {
   return &index_.declared_host(host) == &index_.declared_host({}) ? sites.front() : host;
 }
 
-void Policy::plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan) const {
-  Subject matched = subject;
-  matched.host = host_to_match(subject.host);
+void Policy::plan(const MatchInput& input, Facts& facts, WallTime now, Plan& plan) const {
+  MatchInput matched = input;
+  matched.host = host_to_match(input.host);
   index_.find(matched, plan.found);
   plan.demands.clear();
   plan.route = nullptr;
@@ -167,13 +167,13 @@ void Policy::plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan
   plan.exemption = nullptr;
   if (!plan.found.exempt_path && !plan.found.under_default_policy && plan.found.rules.empty())
     return;
-  find_exemption(subject, facts, now, plan);
+  find_exemption(input, facts, now, plan);
   if (plan.exempt_by != ExemptBy::nothing) return;
 
   // The default policy counts requests, whatever they cost.
   if (plan.found.under_default_policy) {
-    if (subject.principal != nullptr) {
-      plan.demands.push_back({&authenticated_, limit_for(*subject.principal)});
+    if (input.principal != nullptr) {
+      plan.demands.push_back({&authenticated_, limit_for(*input.principal)});
     } else {
       plan.demands.push_back(
           {facts.preflight ? &preflight_ : &unauthenticated_, unauthenticated_.limit.permits});
@@ -185,17 +185,17 @@ void Policy::plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan
     return spec.rule.key.has(KeyPart::host) && !spec.match.hosts.empty();
   });
   for (const std::size_t index : plan.found.rules)
-    add_demands(config_.rules[index], for_one_site ? matched : subject, facts, plan);
+    add_demands(config_.rules[index], for_one_site ? matched : input, facts, plan);
 }
 
-void Policy::plan_for_all(std::span<const Principal* const> principals, Subject subject,
+void Policy::plan_for_all(std::span<const Principal* const> principals, MatchInput input,
                           Facts& facts, WallTime now, Plan& plan) const {
   std::vector<Demand> demands;
   std::unordered_map<std::uint64_t, std::size_t> by_counter;
   bool all_exempt = true;
   for (const Principal* principal : principals) {
-    subject.principal = principal;
-    this->plan(subject, facts, now, plan);
+    input.principal = principal;
+    this->plan(input, facts, now, plan);
     all_exempt &= plan.exempt_by != ExemptBy::nothing;
     for (Demand& demand : plan.demands) {
       demand.principal = principal;
@@ -213,11 +213,11 @@ void Policy::plan_for_all(std::span<const Principal* const> principals, Subject 
   plan.exemption = nullptr;
 }
 
-void Policy::add_demands(const RuleSpec& spec, const Subject& subject, Facts& facts,
+void Policy::add_demands(const RuleSpec& spec, const MatchInput& input, Facts& facts,
                          Plan& plan) const {
   const Rule& rule = spec.rule;
-  if (rule.key.has(KeyPart::method)) facts.method = &bounded_method(subject.method);
-  if (rule.key.has(KeyPart::host)) facts.host = &index_.declared_host(subject.host);
+  if (rule.key.has(KeyPart::method)) facts.method = &bounded_method(input.method);
+  if (rule.key.has(KeyPart::host)) facts.host = &index_.declared_host(input.host);
   const auto add = [&](const Route* route) {
     // An odd spelling can bring in a route that costs more than this rule allows.
     const std::uint32_t cost = route != nullptr && takes_cost(rule.limit.kind) ? route->cost : 1;
@@ -234,14 +234,14 @@ void Policy::add_demands(const RuleSpec& spec, const Subject& subject, Facts& fa
   }
 }
 
-void Policy::find_exemption(const Subject& subject, const Facts& facts, WallTime now,
+void Policy::find_exemption(const MatchInput& input, const Facts& facts, WallTime now,
                             Plan& plan) const {
   const auto live = [now](const Exemption* exemption) { return exemption->expires > now; };
   const auto grants = [&](const Exemption* const* found) {
     plan.exemption = found != nullptr && live(*found) ? *found : nullptr;
     return plan.exemption != nullptr;
   };
-  const Principal* principal = subject.principal;
+  const Principal* principal = input.principal;
   if (plan.found.exempt_path) {
     plan.exempt_by = ExemptBy::path;
   } else if (!config_.limits.enabled) {

@@ -7,9 +7,6 @@
 
 namespace edgelimit {
 
-constexpr std::array<std::string_view, 3> built_in_rule_names{
-    "default-authenticated", "default-unauthenticated", "default-preflight"};
-
 struct Listing {
   Listed as = Listed::allowed;
   WallTime expires = WallTime::max();
@@ -78,10 +75,10 @@ class Policy {
   bool is_exempt_path(std::span<const std::string> readings) const;
 
   // Fills in `plan`, and the parts of `facts` that only the policy can bound.
-  void plan(const Subject& subject, Facts& facts, WallTime now, Plan& plan) const;
-  // The same for a request that has proved several principals, in place of the subject's. It gets
+  void plan(const MatchInput& input, Facts& facts, WallTime now, Plan& plan) const;
+  // The same for a request that has proved several principals, in place of the input's. It gets
   // the demands of each, and one for a counter that they share.
-  void plan_for_all(std::span<const Principal* const> principals, Subject subject, Facts& facts,
+  void plan_for_all(std::span<const Principal* const> principals, MatchInput input, Facts& facts,
                     WallTime now, Plan& plan) const;
   // A known source's preflights may be as many as the requests that they precede.
   void widen_for_known_source(Plan& plan) const;
@@ -102,8 +99,8 @@ class Policy {
   void index_lists(const Adjustments& adjustments, WallTime now);
   void index_exemptions();
   std::string_view host_to_match(std::string_view host) const;
-  void find_exemption(const Subject& subject, const Facts& facts, WallTime now, Plan& plan) const;
-  void add_demands(const RuleSpec& spec, const Subject& subject, Facts& facts, Plan& plan) const;
+  void find_exemption(const MatchInput& input, const Facts& facts, WallTime now, Plan& plan) const;
+  void add_demands(const RuleSpec& spec, const MatchInput& input, Facts& facts, Plan& plan) const;
 
   Config config_;
   Prefixes prefixes_;

@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "config/match.h"
 #include "policy/path_index.h"
 
 namespace edgelimit {
@@ -21,24 +22,18 @@ void for_each_suffix(std::string_view host, std::size_t longest, Visit visit) {
   while (at < host.size() && !visit(host.substr(at))) at = host.find('.', at + 1);
 }
 
-template <class Range, class Predicate>
-bool empty_or_any(const Range& range, Predicate predicate) {
-  return range.empty() || std::ranges::any_of(range, predicate);
-}
-
-bool fits_apart_from_path(const Match& match, const Subject& subject,
+bool fits_apart_from_path(const Match& match, const MatchInput& input,
                           const std::vector<std::size_t>& routes) {
-  const Principal* principal = subject.principal;
+  const Principal* principal = input.principal;
   return match.authenticated.value_or(principal != nullptr) == (principal != nullptr) &&
-         has_method(match.methods, subject.method) &&
+         has_method(match.methods, input.method) &&
          empty_or_any(match.routes,
                       [&](std::size_t route) { return std::ranges::count(routes, route) > 0; }) &&
          empty_or_any(
              match.tiers,
              [&](const std::string& tier) { return principal && principal->tier == tier; }) &&
          empty_or_any(match.hosts, [&](std::string_view host) {
-           return host.starts_with('*') ? subject.host.ends_with(host.substr(1))
-                                        : subject.host == host;
+           return host.starts_with('*') ? input.host.ends_with(host.substr(1)) : input.host == host;
          });
 }
 
@@ -56,25 +51,6 @@ std::array<std::vector<std::string>, part_count> values_of(const Match& match) {
 }
 
 }  // namespace
-
-bool has_method(const std::vector<std::string>& methods, std::string_view method) {
-  return empty_or_any(methods, [&](const std::string& each) {
-    return each == method || (method == "head" && each == "get");
-  });
-}
-
-bool can_meet(const Match& match, const Route& route, std::size_t index) {
-  return empty_or_any(match.routes, [&](std::size_t each) { return each == index; }) &&
-         empty_or_any(match.methods,
-                      [&](const std::string& method) {
-                        return has_method(route.methods, method) ||
-                               (method == "get" && has_method(route.methods, "head"));
-                      }) &&
-         empty_or_any(match.paths, [&](const PathPattern& path) {
-           return std::ranges::any_of(
-               route.paths, [&](const PathPattern& other) { return path.overlaps(other); });
-         });
-}
 
 RuleIndex::RuleIndex(const Config& config)
     : config_(config),
@@ -141,14 +117,14 @@ void RuleIndex::file_rules() {
   }
 }
 
-void RuleIndex::find_by_path(const Subject& subject, Found& found) const {
+void RuleIndex::find_by_path(const MatchInput& input, Found& found) const {
   constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
   found.under_default_policy = false;
-  found.exempt_path = found.every_reading_has_route = !subject.readings.empty();
+  found.exempt_path = found.every_reading_has_route = !input.readings.empty();
   // Each pattern is kept once, however many readings match it.
   std::vector<std::uint8_t> kept;
-  if (subject.readings.size() > 1) kept.resize(uses_.size());
-  for (const std::string& reading : subject.readings) {
+  if (input.readings.size() > 1) kept.resize(uses_.size());
+  for (const std::string& reading : input.readings) {
     bool exempt = false;
     std::size_t route = none;
     std::size_t end = found.patterns.size();
@@ -158,7 +134,7 @@ void RuleIndex::find_by_path(const Subject& subject, Found& found) const {
       found.under_default_policy |= uses.default_policy;
       exempt |= uses.exempt;
       for (auto each = uses.routes.begin(); each != uses.routes.end() && *each < route; ++each) {
-        if (has_method(config_.routes[*each].methods, subject.method)) route = *each;
+        if (has_method(config_.routes[*each].methods, input.method)) route = *each;
       }
       if (!kept.empty() && std::exchange(kept[pattern], 1) != 0) continue;
       found.patterns[end++] = pattern;
@@ -172,11 +148,11 @@ void RuleIndex::find_by_path(const Subject& subject, Found& found) const {
   }
 }
 
-void RuleIndex::find(const Subject& subject, Found& found) const {
+void RuleIndex::find(const MatchInput& input, Found& found) const {
   found.routes.clear();
   found.rules.clear();
   found.patterns.clear();
-  find_by_path(subject, found);
+  find_by_path(input, found);
   if (config_.rules.empty()) return;
 
   const auto add = [&](const Rules& rules) {
@@ -187,11 +163,11 @@ void RuleIndex::find(const Subject& subject, Found& found) const {
     if (const auto entry = index.find(value); entry != index.end()) add(entry->second);
     return false;
   };
-  add(by_authenticated_[subject.principal != nullptr ? 1 : 0]);
+  add(by_authenticated_[input.principal != nullptr ? 1 : 0]);
   for (const std::size_t route : found.routes) add(by_route_[route]);
-  add_from(by_method_, subject.method);
-  if (subject.principal != nullptr) add_from(by_tier_, subject.principal->tier);
-  for_each_suffix(subject.host, longest_host_,
+  add_from(by_method_, input.method);
+  if (input.principal != nullptr) add_from(by_tier_, input.principal->tier);
+  for_each_suffix(input.host, longest_host_,
                   [&](std::string_view suffix) { return add_from(by_host_, suffix); });
 
   std::ranges::sort(found.rules);
@@ -203,7 +179,7 @@ void RuleIndex::find(const Subject& subject, Found& found) const {
   };
   std::erase_if(found.rules, [&](std::size_t rule) {
     return !empty_or_any(required_patterns_[rule], is_matched) ||
-           !fits_apart_from_path(config_.rules[rule].match, subject, found.routes);
+           !fits_apart_from_path(config_.rules[rule].match, input, found.routes);
   });
 }
 

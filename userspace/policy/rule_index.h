@@ -5,23 +5,17 @@
 #include <span>
 #include <unordered_map>
 
-#include "policy/config.h"
+#include "config/config.h"
 
 namespace edgelimit {
 
-struct Subject {
-  // Every way in which an upstream might read the path; see identity/path_readings.h.
+struct MatchInput {
+  // Every way in which an upstream might read the path; see policy/path_readings.h.
   std::span<const std::string> readings;
   std::string_view method;  // lower case
   std::string_view host;    // lower case, no port
   const Principal* principal = nullptr;
 };
-
-// Whether a list of methods takes in `method`. GET takes in HEAD, which runs the same handler.
-bool has_method(const std::vector<std::string>& methods, std::string_view method);
-
-// False only if no request on the route, whose index is `index`, fits the match.
-bool can_meet(const Match& match, const Route& route, std::size_t index);
 
 class PathIndex;
 
@@ -40,7 +34,7 @@ class RuleIndex {
   explicit RuleIndex(const Config& config);
   ~RuleIndex();
 
-  void find(const Subject& subject, Found& found) const;
+  void find(const MatchInput& input, Found& found) const;
   // The declared host, or pattern, that `host` falls under. All others share one name.
   const Name& declared_host(std::string_view host) const;
   bool has_hosts() const { return !hosts_.empty(); }
@@ -59,7 +53,7 @@ class RuleIndex {
 
   PathUses& uses_of(const PathPattern& pattern);
   void file_rules();
-  void find_by_path(const Subject& subject, Found& found) const;
+  void find_by_path(const MatchInput& input, Found& found) const;
 
   const Config& config_;
   std::unique_ptr<PathIndex> paths_;

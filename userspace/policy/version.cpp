@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "policy/settings.h"
+#include "config/settings.h"
 
 namespace edgelimit {
 
@@ -36,7 +36,7 @@ std::string version_of(const Policy& policy) {
   }
   for (const Override& each : config.overrides)
     text += fmt::format("{} {} {}", each.principal, each.tier, each.per_minute);
-  for (const Exemption& each : config.exemptions) text += each.subject + iso_time(each.expires);
+  for (const Exemption& each : config.exemptions) text += each.target + iso_time(each.expires);
   std::uint64_t sum = fingerprint(text);
   for (const KeyRecord& record : policy.keys()) {
     const auto& [id, tenant, tier, exempt] = record.key->principal;

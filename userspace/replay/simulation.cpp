@@ -1,7 +1,7 @@
 #include "replay/simulation.h"
 
-#include "identity/forwarded.h"
 #include "limiter/counter_key.h"
+#include "policy/forwarded.h"
 
 namespace edgelimit {
 namespace {
@@ -17,13 +17,12 @@ std::uint64_t trips_of(const Simulation::Tally& tally) {
 Simulation::Simulation(const Config& config)
     : limiter_(config.limits.max_sources,
                std::max(config.limits.max_principals, config.limits.max_rule_counters), 1),
-      core_(limiter_.limiter()) {
+      shared_(limiter_.limiter()) {
   Adjustments enforced;
   enforced.settings = {{"limits.enabled", "true"}, {"limits.dry_run", "false"}};
   const auto policy = std::make_shared<Policy>(config, enforced, Now::read().wall);
-  core_.snapshots.publish(std::make_shared<Snapshot>(
-      Snapshot{policy, std::make_shared<Identifier>(Config::Identity{}, fetcher_, nullptr)}));
-  core_.limiter.sources().configure(config.limits.unauthenticated_per_minute, 0, {});
+  shared_.snapshots.publish(std::make_shared<Snapshot>(Snapshot{policy}));
+  shared_.limiter.sources().configure(config.limits.unauthenticated_per_minute, 0, {});
   for (const auto& [digest, key] : *policy->config().keys)
     keyed_[key.principal.id.text] = &key.principal;
   result_.needs_host = policy->depends_on_host();
@@ -54,9 +53,9 @@ void Simulation::add_line(std::string_view text) {
   // One line with a wrong date must not stop the clock, so a long jump takes two.
   jumped_ = !jumped_ && result_.total.matched > 1 && line_.time > result_.last + 24h;
   if (!jumped_) result_.last = std::max(result_.last, line_.time);
-  if (gate_.policy().is_trusted_proxy(line_.address)) {
-    line_.address = client_behind(line_.address, line_.forwarded_for, gate_.policy());
-    result_.from_proxies += gate_.policy().is_trusted_proxy(line_.address) ? 1 : 0;
+  if (worker_.policy().is_trusted_proxy(line_.address)) {
+    line_.address = client_behind(line_.address, line_.forwarded_for, worker_.policy());
+    result_.from_proxies += worker_.policy().is_trusted_proxy(line_.address) ? 1 : 0;
   }
   result_.with_host += line_.host.empty() ? 0 : 1;
   const Now now{Instant{result_.last - result_.first + 1h}, result_.last};
@@ -71,12 +70,12 @@ void Simulation::add_line(std::string_view text) {
                         .vouched = principal_of(line_)};
   admission_.decide(request, now);
   const Decision& decision = admission_.decision();
-  result_.total.refused += decision.status != 0 ? 1 : 0;
+  result_.total.refused += !decision.admits() ? 1 : 0;
   result_.total.delayed += decision.act_at > now.steady ? 1 : 0;
   result_.exempt += decision.outcome == Outcome::exempt ? 1 : 0;
   for (const Demand& demand : admission_.plan().demands) tally(demand);
-  admission_.on_upstream_status(line_.status, now);
-  admission_.finish(request, 0, 0, now.steady);
+  admission_.permit().settle_attempts(line_.status, now);
+  admission_.finish(request, {}, Now::read);
 }
 
 void Simulation::tally(const Demand& demand) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "admission/admission.h"
-#include "identity/fetcher.h"
 #include "limiter/memory_limiter.h"
 #include "replay/log_line.h"
 
@@ -49,10 +48,9 @@ class Simulation {
   void tally(const Demand& demand);
 
   MemoryLimiter limiter_;
-  Core core_;
-  Fetcher fetcher_;
-  Gate gate_{core_};
-  Admission admission_{gate_, nullptr};
+  SharedState shared_;
+  WorkerContext worker_{shared_};
+  Admission admission_{worker_, nullptr};
   std::unordered_map<std::string_view, const Principal*> keyed_;
   std::unordered_map<const Rule*, std::size_t> positions_;
   std::size_t remembered_clients_ = 0;

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "policy/config.h"
+#include "config/config.h"
 
 namespace grpc {
 class Server;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "http/door.h"
+#include "http/service.h"
 
 namespace edgelimit {
 

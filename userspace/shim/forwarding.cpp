@@ -1,7 +1,7 @@
 #include "shim/forwarding.h"
 
-#include "admission/answers.h"
-#include "admission/client_address.h"
+#include "front_end/answers.h"
+#include "front_end/client_address.h"
 #include "http/parser.h"
 
 namespace edgelimit {
@@ -50,12 +50,6 @@ void write_forwarding(const Head& head, const Peer& peer, const Request& asked, 
 }
 
 }  // namespace
-
-bool wants_websocket(const Message& request) {
-  const Head& head = request.head;
-  return head.lists(Header::upgrade, "websocket") && head.lists(Header::connection, "upgrade") &&
-         head.version == 11 && head.method() == "GET" && request.ended && request.body.empty();
-}
 
 void write_upstream_head(const Message& request, const Peer& peer, const Request& asked,
                          const Policy& policy, const Principal* principal, Buffer& out) {

@@ -1,14 +1,14 @@
 #include "shim/proxy_exchange.h"
 
-#include "admission/answers.h"
-#include "admission/client_address.h"
+#include "front_end/answers.h"
+#include "front_end/client_address.h"
 #include "shim/forwarding.h"
 
 namespace edgelimit {
 namespace {
 
 Lane lane_after(const Decision& decision) {
-  if (decision.status == 429) return Lane::third;
+  if (decision.action == Action::refuse) return Lane::third;
   return decision.principal != nullptr ? Lane::first : Lane::second;
 }
 
@@ -19,31 +19,32 @@ bool is_from_proxy(const Peer& peer, const Head& request) {
 
 }  // namespace
 
-ProxyExchange::ProxyExchange(ShimDoor& door)
-    : AdmittingExchange(door.loop, door.gate),
-      door_(door),
-      gathering_(door.loop, *this),
-      call_(door.loop, door.pool, door.gate.core.ledger, door.gate.meter, *this) {}
+ProxyExchange::ProxyExchange(ShimService& service)
+    : AdmittingExchange(service.loop, service.worker),
+      service_(service),
+      gathering_(service.loop, *this),
+      call_(service.loop, service.pool, service.worker.shared.ledger, service.worker.meter, *this) {
+}
 
 void ProxyExchange::start() {
   thread_local std::string space;
   const Head& head = request.head;
   Peer& peer = *client.peer;
   // A reload may have changed whom we trust.
-  peer.shared = gate_.policy().is_trusted_proxy(peer.address);
+  peer.shared = worker_.policy().is_trusted_proxy(peer.address);
   read_request(Via::shim, head.method(), peer.shared);
   const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
   if (peer.shared) {
-    asked_.address = client_named_by(peer.address, chain, head, gate_, loop_.now());
+    asked_.address = client_named_by(peer.address, chain, head, worker_, loop_.now());
   } else {
     asked_.address = peer.address;
-    asked_.own_connection = !watch_untrusted_peer(peer.address, chain, head, gate_, loop_.now());
+    asked_.own_connection = !watch_untrusted_peer(peer.address, chain, head, worker_, loop_.now());
   }
 
   const std::optional<Target> target =
       client.fault == 0 ? Target::parse(head.target()) : std::nullopt;
   if (!target) {
-    gate_.meter.add(Count::malformed);
+    worker_.meter.add(Count::malformed);
     asked_.method = {};
     answer_error(client.fault);
     return;
@@ -52,7 +53,7 @@ void ProxyExchange::start() {
   asked_.host = target->authority.empty() ? head.get(Header::host) : target->authority;
   // The rules must see the host that the upstream will.
   if (asked_.host.empty())
-    asked_.host = default_host_ = door_.setup()->config.upstream.front().authority;
+    asked_.host = default_host_ = service_.setup()->config.upstream.front().authority;
   asked_.vouched = certificate_principal();
   begin_admission();
 }
@@ -61,7 +62,7 @@ void ProxyExchange::start() {
 const Principal* ProxyExchange::certificate_principal() {
   Peer& peer = *client.peer;
   if (!peer.certificate || peer.shared) return nullptr;
-  auto& principal = ShimDoor::visitor_of(peer).certificate;
+  auto& principal = ShimService::state_of(peer).certificate;
   if (!principal)
     principal = std::make_shared<Principal>(
         Principal{Name(std::string(certificate_prefix) + *peer.certificate)});
@@ -70,10 +71,11 @@ const Principal* ProxyExchange::certificate_principal() {
 
 void ProxyExchange::act(const Decision& decision) {
   if (asked_.own_connection) client.peer->lane = lane_after(decision);
-  if (decision.status != 0) {
+  if (!decision.admits()) {
     stage_ = Stage::over;
     orders.close |= decision.close;
-    answer(decision.status, {}, compose_refusal(admission_, asked_, loop_.now(), response.head));
+    answer(status_of(decision), {},
+           compose_refusal(admission_, asked_, loop_.now(), response.head));
   } else if (is_sent_in_chunks(request)) {
     stage_ = Stage::gathering;
     gathering_.start();
@@ -90,14 +92,15 @@ void ProxyExchange::forward() {
   write_upstream_head(request, peer, asked_, admission_.policy(), admission_.decision().principal,
                       head);
   call_.wire() = head.view();
-  const PrivateLink& kept = peer.door_state ? ShimDoor::visitor_of(peer).private_link : none;
+  const PrivateLink& kept = peer.service_state ? ShimService::state_of(peer).private_link : none;
   on_private_link_ = kept.is_needed_by(request.head, is_from_proxy(peer, request.head));
   if (!on_private_link_) {
-    call_.start(door_.setup());
+    call_.start(service_.upstream_setup());
     return;
   }
-  PrivateLink& private_link = ShimDoor::visitor_of(peer).private_link;
-  call_.start_privately(door_.setup(), private_link.take(*asked_.address, door_.setup()));
+  PrivateLink& private_link = ShimService::state_of(peer).private_link;
+  call_.start_privately(service_.upstream_setup(),
+                        private_link.take(*asked_.address, service_.upstream_setup()));
   peer.keeps_upstream_socket = private_link.has_link();
 }
 
@@ -109,7 +112,8 @@ void ProxyExchange::keep_private_link() {
     link->stream.reset_on_close();
     return;
   }
-  ShimDoor::visitor_of(peer).private_link.keep(std::move(link), *asked_.address, door_.setup());
+  ShimService::state_of(peer).private_link.keep(std::move(link), *asked_.address,
+                                                service_.upstream_setup());
   peer.keeps_upstream_socket = true;
 }
 
@@ -142,11 +146,11 @@ std::size_t ProxyExchange::body_room() {
   // Waits shorter than this are below what the loop's timers can keep.
   constexpr Nanos negligible = 2ms;
   const std::size_t room = response.body.room(footprint::piece_for(holding));
-  const std::size_t quantum = admission_.pace_quantum();
+  const std::size_t quantum = admission_.permit().pace_quantum();
   if (quantum == 0 || upstream_status_ == 0) return room;
   if (booked_ == 0 && room != 0 && call_.waiting_bytes() != 0) {
     booked_ = std::min({quantum, room, call_.waiting_bytes()});
-    booked_for_ = loop_.now() + admission_.pace(booked_, loop_.now()) - negligible;
+    booked_for_ = loop_.now() + admission_.permit().pace(booked_, loop_.now()) - negligible;
     if (booked_for_ > loop_.now()) timer_.wake_at(booked_for_);
   }
   return booked_for_ > loop_.now() ? 0 : std::min(booked_, room);
@@ -160,8 +164,8 @@ void ProxyExchange::relay_head() {
   upstream_status_ = head.status;
   settle_attempts(head.status);
   add_limit_headers(admission_, loop_.now(), head);
-  gate_.meter.observe_latency(loop_.now() - started_,
-                              admission_.decision().outcome == Outcome::delayed);
+  worker_.meter.observe_latency(loop_.now() - started_,
+                                admission_.decision().outcome == Outcome::delayed);
   admission_.let_go_of_policy();
 }
 

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "admission/admitting_exchange.h"
+#include "front_end/admitting_exchange.h"
 #include "shim/body_gathering.h"
-#include "shim/shim_door.h"
-#include "shim/upstream_call.h"
+#include "shim/shim_service.h"
+#include "upstream/upstream_call.h"
 
 namespace edgelimit {
 
 // One request through the shim: admitted and forwarded, or answered here.
 class ProxyExchange final : public AdmittingExchange {
  public:
-  explicit ProxyExchange(ShimDoor& door);
+  explicit ProxyExchange(ShimService& service);
 
   void start() override;
   void sweep(Instant now) override;
@@ -32,7 +32,7 @@ class ProxyExchange final : public AdmittingExchange {
   void relay_head();
   void relay_failure();
 
-  ShimDoor& door_;
+  ShimService& service_;
   BodyGathering gathering_;
   UpstreamCall call_;
   std::string default_host_;

@@ -1,58 +1,17 @@
 #pragma once
 
-#include <atomic>
-
-#include "net/tls.h"
-#include "policy/config.h"
+#include "upstream/upstreams.h"
 
 namespace edgelimit {
 
-// One address of one upstream.
-struct Backend {
-  Backend(Url its_url, Endpoint its_endpoint)
-      : url(std::move(its_url)), endpoint(std::move(its_endpoint)) {}
-
-  const Url url;
-  const Endpoint endpoint;
-  std::atomic<Instant> skip_until{};   // after a failure to connect
-  std::atomic<Instant> quiet_until{};  // so that a failing upstream does not flood the log
-  std::atomic<bool> down{false};       // until a connection succeeds again
-  std::atomic<unsigned> timeouts{0};   // since its last answer
-};
-
-// The upstreams of one configuration, with their names resolved.
-class Upstreams {
- public:
-  // Blocks on DNS. A name that does not resolve keeps the addresses that it has in `earlier`.
-  Upstreams(const std::vector<Url>& urls, const Upstreams* earlier);
-
-  // The next in turn that is not in `tried`, preferring those not known to be down. Null if none.
-  const std::shared_ptr<Backend>& pick(const std::vector<const Backend*>& tried, Instant now) const;
-
-  bool has_same_addresses(const Upstreams& other) const { return groups_ == other.groups_; }
-  std::vector<std::string> problems() const;
-
- private:
-  struct Group {
-    Url url;
-    std::vector<std::shared_ptr<Backend>> backends;
-
-    bool operator==(const Group&) const = default;
-  };
-
-  std::vector<Group> groups_;
-  mutable std::atomic<std::size_t> turn_{0};
-};
-
 // What the shim makes of a configuration: certificates loaded, and upstreams resolved.
 struct ShimSetup {
-  // Throws if a certificate, key or CA file is unusable.
+  // Blocks on DNS. Throws if a certificate, key or CA file is unusable.
   ShimSetup(const Config::Shim& its_config, const ShimSetup* earlier);
 
   Config::Shim config;
   std::shared_ptr<const TlsServer> tls;
-  std::shared_ptr<const TlsClient> upstream_tls;
-  std::shared_ptr<const Upstreams> upstreams;
+  UpstreamSetup upstream;
 };
 
 }  // namespace edgelimit

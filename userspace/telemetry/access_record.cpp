@@ -25,7 +25,7 @@ std::string to_json_line(const AccessRecord& record) {
   time.insert(time.size() - 1, fmt::format(".{:03}", record.time.time_since_epoch() % 1s / 1ms));
   text("time", time);
   text("request_id", record.request_id);
-  text("door", record.door);
+  text("door", record.front_end);
   text("source", record.source.text());
   text("principal", record.principal);
   text("tenant", record.tenant);

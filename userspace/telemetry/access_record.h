@@ -11,7 +11,7 @@ namespace edgelimit {
 struct AccessRecord {
   WallTime time;
   std::string_view request_id;
-  std::string_view door;
+  std::string_view front_end;
   Address source;
   std::string_view principal;
   std::string_view tenant;

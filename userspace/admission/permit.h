@@ -1,0 +1,45 @@
+#pragma once
+
+#include "admission/shared_state.h"
+
+namespace edgelimit {
+
+// What an admitted request holds until it ends: concurrency slots, attempts whose outcome is not
+// known yet, and its share of bandwidth. It needs no policy, so a long response pins none.
+// Releasing or destroying it gives everything back; once released it can serve another request.
+class Permit {
+ public:
+  explicit Permit(SharedState& shared) : shared_(&shared) {}
+  Permit(Permit&&) noexcept = default;
+  Permit& operator=(Permit&&) = delete;
+  ~Permit() { release(); }
+
+  // Asks the limiter, and keeps whatever that charges and may have to take back.
+  Verdict charge(const Facts& facts, std::span<Demand> demands, Now now, Spend spend);
+  // The request's reservation with the fleet, which must exist.
+  FleetReservation& reservation();
+
+  bool has_attempts() const { return !ticket_.attempts.empty(); }
+  // Refunds each attempt unless its rule counts the status as a failure. 0 means that the upstream
+  // never got the request.
+  void settle_attempts(unsigned upstream_status, Now now);
+
+  // The most bytes of a response to book at once. Without bandwidth rules, 0.
+  std::size_t pace_quantum() const;
+  // Books bytes, and returns how long they must wait.
+  Nanos pace(std::size_t bytes, Instant now);
+
+  // An attempt that has not been settled stays charged.
+  void release();
+
+ private:
+  void settle(const Ticket::Hold& attempt, bool failed, Now now);
+
+  SharedState* shared_;
+  Ticket ticket_;
+  std::vector<std::vector<std::uint16_t>> failure_statuses_;  // of each attempt in the ticket
+  std::unique_ptr<FleetReservation> reservation_;             // made when first needed
+  Now charged_at_;
+};
+
+}  // namespace edgelimit

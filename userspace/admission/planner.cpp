@@ -1,0 +1,56 @@
+#include "admission/planner.h"
+
+namespace edgelimit {
+namespace {
+
+void assign_lowered(std::string& out, std::string_view text) {
+  out = text;
+  std::ranges::transform(out, out.begin(), to_lower);
+}
+
+std::string_view bare_host(std::string_view host) {
+  host = host.substr(0, host.find(':', host.starts_with('[') ? host.find(']') : 0));
+  while (host.ends_with('.')) host.remove_suffix(1);
+  return host;
+}
+
+// A hook never sees the response, so it cannot count requests in progress, bytes or failures.
+void adapt_to_hook(std::vector<Demand>& demands) {
+  std::erase_if(demands, [](const Demand& demand) { return !takes_cost(demand.rule->limit.kind); });
+  for (Demand& demand : demands) {
+    if (demand.role == Role::attempt) demand.role = Role::onlooker;
+  }
+}
+
+}  // namespace
+
+void Planner::make_plan(const Policy& policy, SourceTable& sources, const Input& input,
+                        Facts& facts) {
+  const Request& request = input.request;
+  assign_lowered(method_, request.method);
+  assign_lowered(host_, bare_host(request.host));
+  facts.principal = input.principals.empty() ? nullptr : input.principals.front();
+  const MatchInput matched{input.readings, method_, host_, facts.principal};
+  if (input.principals.size() > 1) {
+    policy.plan_for_all(input.principals, matched, facts, input.now.wall, plan_);
+  } else {
+    policy.plan(matched, facts, input.now.wall, plan_);
+  }
+  if (request.preflight && sources.is_known(facts.source, input.now.steady))
+    policy.widen_for_known_source(plan_);
+  if (request.via == Via::http_hook || request.via == Via::grpc_hook || request.explains_hook)
+    adapt_to_hook(plan_.demands);
+  if (request.cost == 0) return;
+  // One more than the limit is refused like any greater cost, and cannot overflow.
+  for (Demand& demand : plan_.demands) {
+    if (demand.role == Role::counted) demand.cost = std::min(request.cost, demand.permits + 1);
+  }
+}
+
+void Planner::clear() {
+  plan_.demands.clear();
+  plan_.route = nullptr;
+  plan_.exempt_by = ExemptBy::nothing;
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "admission/fleet_access.h"
+#include "admission/verifier.h"
+#include "base/published.h"
+#include "resources/ledger.h"
+#include "telemetry/proxy_watch.h"
+#include "telemetry/telemetry.h"
+
+namespace edgelimit {
+
+// What a change of configuration replaces, all at once.
+struct Snapshot {
+  std::shared_ptr<const Policy> policy;
+  std::shared_ptr<const Verifier> verifier{};  // with none, only API keys prove a principal
+};
+
+// What all threads that decide requests have in common. Every member is safe on any thread, and
+// the whole must outlive them.
+struct SharedState {
+  explicit SharedState(Limiter& its_limiter) : limiter(its_limiter) {}
+
+  Limiter& limiter;
+  FleetAccess* fleet = nullptr;  // set before any thread starts, if there is a fleet
+  Published<Snapshot> snapshots;
+  Telemetry telemetry;
+  Ledger ledger;
+  ProxyWatch proxies;
+  std::atomic<std::uint32_t> held{0};     // refusals that are being kept back
+  std::atomic<std::uint32_t> delayed{0};  // requests that wait for a leaky rule or for attempts
+};
+
+}  // namespace edgelimit

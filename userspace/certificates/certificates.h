@@ -1,0 +1,42 @@
+#pragma once
+
+#include "config/config.h"
+
+namespace edgelimit {
+
+// The dates of every certificate that a configuration serves or presents, with their chains. They
+// are read once, as the certificates themselves are, so they stay true of what is in use when a
+// file is replaced.
+class Certificates {
+ public:
+  static constexpr Nanos notice = 14 * 24h;
+
+  struct Findings {
+    std::vector<std::string> problems;  // expired, or not valid yet
+    std::vector<std::string> warnings;  // expires within `notice`
+
+    std::vector<std::string> all() const;
+    bool operator==(const Findings&) const = default;
+  };
+
+  Certificates() = default;
+  // For a reload, give the `running` ones: only the shim's are loaded again.
+  explicit Certificates(const Config& config, const Certificates* running = nullptr);
+
+  Findings findings(WallTime now) const;
+
+ private:
+  struct Dates {
+    std::string description;  // the setting, the file and the place in it
+    bool needs_restart;
+    // In seconds, because the year 9999, which stands for "never", does not fit in nanoseconds.
+    std::chrono::sys_seconds from;
+    std::chrono::sys_seconds until;
+  };
+
+  void read(std::string_view setting, const FilePath& file, bool needs_restart);
+
+  std::vector<Dates> dates_;
+};
+
+}  // namespace edgelimit

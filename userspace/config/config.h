@@ -1,0 +1,253 @@
+// The configuration as plain data. settings.cpp names, documents and checks each scalar in it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/address.h"
+#include "config/keys.h"
+#include "config/path_pattern.h"
+#include "config/redis_url.h"
+#include "config/values.h"
+#include "limiter/rule.h"
+
+namespace edgelimit {
+
+using FilePath = std::filesystem::path;
+
+enum class AttachMode : std::uint8_t { automatic, native, generic, tc };
+constexpr std::array<std::string_view, 4> attach_mode_names{"auto", "native", "generic", "tc"};
+
+enum class ResponseFormat : std::uint8_t { json, problem };
+constexpr std::array<std::string_view, 2> response_format_names{"json", "problem"};
+
+enum class Scope : std::uint8_t { node, fleet };
+constexpr std::array<std::string_view, 2> scope_names{"node", "fleet"};
+
+// What a fleet rule does while Redis is out of reach.
+enum class OnFailure : std::uint8_t { share, closed };
+constexpr std::array<std::string_view, 2> on_failure_names{"share", "closed"};
+
+enum class Origin : std::uint8_t { by_default, file, environment, flag, run_time };
+constexpr std::array<std::string_view, 5> origin_names{"default", "file", "environment", "flag",
+                                                       "run-time"};
+
+template <class Enum, std::size_t Size>
+constexpr std::string_view name_of(Enum value, const std::array<std::string_view, Size>& names) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+struct Certificate {
+  FilePath cert;
+  FilePath key;
+};
+
+struct MutualTls {
+  FilePath cert;
+  FilePath key;
+  FilePath client_ca;
+};
+
+struct Route {
+  Name name;
+  std::vector<PathPattern> paths;
+  std::vector<std::string> methods;  // none means all
+  std::uint32_t cost = 1;
+  std::string where;  // file and line
+};
+
+// A request must fit every part that is not empty.
+struct Match {
+  std::vector<std::size_t> routes;
+  std::vector<PathPattern> paths;
+  std::vector<std::string> methods;
+  std::vector<std::string> hosts;
+  std::vector<std::string> tiers;
+  std::optional<bool> authenticated;
+
+  bool operator==(const Match&) const = default;
+};
+
+constexpr std::array<std::string_view, 3> built_in_rule_names{
+    "default-authenticated", "default-unauthenticated", "default-preflight"};
+
+struct RuleSpec {
+  Rule rule;
+  Match match;
+  std::string where;
+};
+
+// Another default limit for one principal or one tier.
+struct Override {
+  std::string principal;
+  std::string tier;
+  std::uint32_t per_minute = 0;
+
+  bool operator==(const Override&) const = default;
+};
+
+enum class Exempted : std::uint8_t { principal, network, route };
+constexpr std::array<std::string_view, 3> exempted_names{"principal", "network", "route"};
+
+struct Exemption {
+  Exempted by = Exempted::principal;
+  std::string target;  // the principal, network or route
+  std::string reason;
+  WallTime expires = WallTime::max();
+
+  bool operator==(const Exemption&) const = default;
+};
+
+struct Config {
+  struct Daemon {
+    FilePath state_dir = "state";
+    Endpoint control = Endpoint::parse("unix:control.sock");
+    MutualTls control_tls;
+    std::optional<Endpoint> metrics;
+    FilePath access_log;
+    std::uint32_t workers = 0;
+    std::string user = "nobody";
+  } daemon;
+
+  struct Shim {
+    std::vector<Endpoint> listen;
+    std::vector<Url> upstream;
+    FilePath upstream_ca;
+    bool upstream_verify = true;
+    bool proxy_protocol = false;
+    struct Tls {
+      std::vector<Endpoint> listen;
+      FilePath cert;
+      FilePath key;
+      std::vector<Certificate> certificates;
+      FilePath client_ca;
+      bool require_client_cert = false;
+    } tls;
+    Nanos head_timeout = 10s;
+    Nanos idle_timeout = 75s;
+    Nanos body_timeout = 30s;
+    Nanos send_timeout = 30s;
+    Nanos connect_timeout = 5s;
+    Nanos upstream_timeout = 2min;
+    Nanos stream_timeout = 1h;
+    Nanos drain_timeout = 30s;
+    std::uint32_t max_connections_per_source = 8192;
+  } shim;
+
+  struct Hook {
+    std::vector<Endpoint> listen;
+    std::vector<Endpoint> grpc_listen;
+    std::vector<Network> allow;
+    MutualTls tls;
+  } hook;
+
+  struct Kernel {
+    std::vector<std::string> interfaces;
+    AttachMode mode = AttachMode::automatic;
+    std::vector<std::uint16_t> ports;
+    std::vector<std::uint16_t> udp_ports;
+    std::uint32_t block_after = 1000;
+    std::uint32_t connections_per_second = 250;
+    std::uint32_t packets_per_second = 0;
+    Nanos known_for = 24h;
+  } kernel;
+
+  struct Clients {
+    std::vector<Network> trusted_proxies;
+    std::string address_header = "X-Forwarded-For";
+    std::vector<Network> allow;
+    std::vector<Network> deny;
+    std::uint32_t ipv4_prefix = 32;
+    std::uint32_t ipv6_prefix = 64;
+  } clients;
+
+  struct Limits {
+    bool enabled = true;
+    std::uint32_t authenticated_per_minute = 300;
+    std::uint32_t unauthenticated_per_minute = 30;
+    bool dry_run = false;
+    Scope scope = Scope::node;
+    OnFailure on_failure = OnFailure::share;
+    std::vector<PathPattern> paths{PathPattern::parse("/api")};
+    std::vector<PathPattern> exempt_paths{PathPattern::parse("/api/v*/health")};
+    std::vector<std::string> hosts;
+    std::uint32_t slow_after = 100;
+    std::uint32_t max_held = 4096;
+    std::uint32_t max_delayed = 4096;
+    std::uint32_t max_sources = 1 << 20;
+    std::uint32_t max_principals = 1 << 18;
+    std::uint32_t max_rule_counters = 1 << 18;
+  } limits;
+
+  struct Responses {
+    ResponseFormat format = ResponseFormat::json;
+    std::vector<std::string> cors_origins;
+    bool anonymous_headers = false;
+    bool ietf_headers = false;
+  } responses;
+
+  struct Identity {
+    FilePath keys_file;
+    FilePath ca_file;
+    struct Verify {
+      std::optional<Url> url;
+      std::vector<std::string> cookies;
+      std::string principal_header;
+      std::vector<std::string> principal_fields{"sub",     "id",        "userId",
+                                                "user_id", "principal", "metaverseObjectId"};
+      std::string tenant_field = "tenant";
+      std::string tier_field = "tier";
+      Nanos cache = 30s;
+      Nanos grace = 10min;
+      Nanos timeout = 2s;
+      std::uint32_t per_minute = 60;
+
+      bool operator==(const Verify&) const = default;
+    } verify;
+    struct Jwt {
+      std::vector<std::string> issuers;
+      std::vector<std::string> audience;
+      std::optional<Url> jwks_url;
+      FilePath jwks_file;
+      FilePath secret_file;
+      std::string principal_claim = "sub";
+      std::string tenant_claim = "tenant";
+      std::string tier_claim = "tier";
+      Nanos leeway = 0s;
+      Nanos refresh = 5min;
+
+      bool operator==(const Jwt&) const = default;
+    } jwt;
+  } identity;
+
+  struct Fleet {
+    std::vector<RedisUrl> redis;
+    std::string sentinel_master;
+    FilePath password_file;
+    FilePath ca_file;
+    std::string server_name;
+    FilePath cert;
+    FilePath key;
+    std::string name = "edgelimit";
+    std::string node;
+    Nanos timeout = 10ms;
+  } fleet;
+
+  std::vector<Route> routes;
+  std::vector<RuleSpec> rules;
+  std::vector<Override> overrides;
+  std::vector<Exemption> exemptions;
+  std::shared_ptr<const KeyDirectory> keys = std::make_shared<KeyDirectory>();
+
+  // For each setting that is not at its default: what set it, and where.
+  struct Provenance {
+    Origin origin = Origin::by_default;
+    std::string where;
+  };
+  std::map<std::string, Provenance, std::less<>> provenance;
+};
+
+}  // namespace edgelimit

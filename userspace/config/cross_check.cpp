@@ -1,0 +1,131 @@
+#include "config/cross_check.h"
+
+#include <set>
+
+#include "base/error.h"
+#include "config/settings.h"
+
+namespace edgelimit {
+namespace {
+
+class CrossCheck {
+ public:
+  explicit CrossCheck(const Config& config) : config_(config) {}
+
+  void run() const {
+    check_shim();
+    check_listeners();
+    check_identity();
+    for (const std::string prefix : {"daemon.control_tls.", "hook.tls."}) {
+      needs(prefix + "cert", prefix + "key");
+      needs(prefix + "key", prefix + "client_ca");
+      needs(prefix + "client_ca", prefix + "cert");
+    }
+    if (!config_.daemon.control.is_unix() && config_.daemon.control_tls.cert.empty()) {
+      fail("daemon.control",
+           "control over TCP needs mutual TLS; set daemon.control_tls = { cert, key, client_ca }");
+    }
+    if (config_.limits.scope == Scope::fleet) needs("limits.scope", "fleet.redis");
+    needs("fleet.sentinel_master", "fleet.redis");
+    for (const Network& network : config_.clients.deny) {
+      if (network.text().ends_with("/0"))
+        fail("clients.deny", network.text() + " would deny everyone; remove it");
+    }
+  }
+
+ private:
+  bool is_set(const std::string& name) const {
+    return config_.provenance.contains(name) && !setting_named(name).access.show(config_).empty();
+  }
+
+  [[noreturn]] void fail(const std::string& name, std::string_view problem) const {
+    const auto found = config_.provenance.find(name);
+    throw Error("{}{}: {}", found == config_.provenance.end() ? "" : found->second.where + ": ",
+                name, problem);
+  }
+
+  void needs(const std::string& name, const std::string& other) const {
+    if (is_set(name) && !is_set(other)) fail(name, fmt::format("it needs {}; set that too", other));
+  }
+
+  void check_shim() const {
+    needs("shim.listen", "shim.upstream");
+    needs("shim.tls.listen", "shim.upstream");
+    needs("shim.tls.cert", "shim.tls.key");
+    needs("shim.tls.key", "shim.tls.cert");
+    needs("shim.tls.cert", "shim.tls.listen");
+    if (config_.shim.tls.certificates.empty()) needs("shim.tls.listen", "shim.tls.cert");
+    if (config_.shim.tls.require_client_cert)
+      needs("shim.tls.require_client_cert", "shim.tls.client_ca");
+    if (!config_.shim.upstream.empty() || !(is_set("hook.listen") || is_set("hook.grpc_listen")))
+      return;
+    for (const RuleSpec& spec : config_.rules) {
+      if (!needs_shim(spec.rule)) continue;
+      throw Error(
+          "{}: rule {} {}, which needs to see the response. A hook never does, and there is no "
+          "shim; remove the rule, or set shim.upstream",
+          spec.where, quote(spec.rule.name),
+          spec.rule.failure_statuses.empty()
+              ? fmt::format("limits {}", name_of(spec.rule.limit.kind, kind_names))
+              : R"(has count = "failures")");
+    }
+  }
+
+  void check_listeners() const {
+    std::set<Endpoint> taken{config_.daemon.control};
+    const auto claim = [&](const std::string& name, const std::vector<Endpoint>& endpoints) {
+      for (const Endpoint& endpoint : endpoints) {
+        if (!taken.insert(endpoint).second)
+          fail(name, endpoint.text() + " is used twice; choose another");
+      }
+    };
+    claim("shim.listen", config_.shim.listen);
+    claim("shim.tls.listen", config_.shim.tls.listen);
+    claim("hook.listen", config_.hook.listen);
+    claim("hook.grpc_listen", config_.hook.grpc_listen);
+    if (config_.daemon.metrics) claim("daemon.metrics", {*config_.daemon.metrics});
+    for (const Url& upstream : config_.shim.upstream) {
+      const auto address =
+          Address::parse_literal(upstream.host == "localhost" ? "127.0.0.1" : upstream.host);
+      for (const Endpoint& listener : config_.shim.listen) {
+        const bool any =
+            listener.address == Address::parse(listener.address.is_ipv4() ? "0.0.0.0" : "::");
+        if (address && listener.port == upstream.port &&
+            address->is_ipv4() == listener.address.is_ipv4() &&
+            (listener.address == *address || (any && address->is_loopback()))) {
+          fail("shim.upstream",
+               upstream.text + " is the shim's own listener; listen on another port");
+        }
+      }
+    }
+  }
+
+  void check_identity() const {
+    for (const char* name : {"audience", "jwks_url", "jwks_file", "secret_file"}) {
+      needs(fmt::format("identity.jwt.{}", name), "identity.jwt.issuer");
+    }
+    needs("identity.jwt.issuer", "identity.jwt.audience");
+    needs("identity.verify_cookies", "identity.verify_url");
+    const Config::Identity::Jwt& jwt = config_.identity.jwt;
+    if (jwt.jwks_url && !jwt.jwks_file.empty())
+      fail("identity.jwt.jwks_file", "jwks_url is set too; keep one");
+    const auto is_url = [](const std::string& issuer) {
+      return issuer.starts_with("https://") || issuer.starts_with("http://");
+    };
+    if (!jwt.jwks_url && jwt.jwks_file.empty() && jwt.secret_file.empty() &&
+        !std::ranges::all_of(jwt.issuers, is_url)) {
+      fail("identity.jwt.issuer",
+           "it is no URL to discover keys from; set jwks_url, jwks_file or secret_file");
+    }
+  }
+
+  const Config& config_;
+};
+
+}  // namespace
+
+void cross_check(const Config& config) {
+  CrossCheck(config).run();
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,48 @@
+#include "config/table_readers.h"
+
+namespace edgelimit {
+namespace {
+
+// The error never repeats the text: the usual slip is to paste the key itself.
+Digest parse_sha256(std::string_view text) {
+  const auto digest = digest_from_hex(trim(text));
+  if (!digest) {
+    throw Error(R"(expected 64 hex digits; make them with: printf %s "$KEY" | sha256sum)");
+  }
+  if (*digest == sha256("")) throw Error("this is the hash of an empty key; hash the real one");
+  return *digest;
+}
+
+}  // namespace
+
+std::string parse_key_id(std::string_view text) {
+  std::string id = parse_name(text);
+  for (const std::string_view prefix : {jwt_prefix, app_prefix, certificate_prefix}) {
+    if (id.starts_with(prefix))
+      throw Error("ids that start with {} are kept for other principals; choose another", prefix);
+  }
+  return id;
+}
+
+void read_keys(const Entry& tables, KeyDirectory& keys) {
+  const std::vector<Entry> items = tables.items();
+  keys.reserve(keys.size() + items.size());
+  for (const Entry& table : items) {
+    table.allow_only({"id", "sha256", "principal", "tenant", "tier", "exempt", "expires"});
+    ApiKey key;
+    key.id = table.require("id", R"("billing")").read(parse_key_id);
+    const auto principal = table.find("principal");
+    key.principal.id = Name(principal ? principal->read(parse_name) : key.id);
+    if (const auto tenant = table.find("tenant"))
+      key.principal.tenant = Name(tenant->read(parse_name));
+    if (const auto tier = table.find("tier")) key.principal.tier = lowered(tier->read(parse_name));
+    if (const auto exempt = table.find("exempt")) key.principal.exempt = exempt->boolean();
+    if (const auto expires = table.find("expires")) key.expires = expires->date();
+    const Entry hash = table.require("sha256", R"("<64 hex digits>")");
+    const auto [place, added] = keys.try_emplace(hash.read(parse_sha256), std::move(key));
+    if (!added)
+      hash.fail(fmt::format("key {} has the same hash; remove one", quote(place->second.id)));
+  }
+}
+
+}  // namespace edgelimit

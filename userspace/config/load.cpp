@@ -1,0 +1,157 @@
+#include "config/load.h"
+
+#include <cstdlib>
+
+#include "base/file.h"
+#include "config/cross_check.h"
+#include "config/table_readers.h"
+
+namespace edgelimit {
+namespace {
+
+constexpr std::string_view certificates_key = "shim.tls.certificates";
+
+// Some loaders of environment files leave the quotes, or a CR, on a value.
+std::string environment(const char* name) {
+  const char* found = ::secure_getenv(name);
+  std::string_view value = trim(found != nullptr ? found : "");
+  if (value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\'')) {
+    value = trim(value.substr(1, value.size() - 2));
+  }
+  return std::string(value);
+}
+
+bool is_section(const std::string& name) {
+  return std::ranges::any_of(all_settings(), [prefix = name + '.'](const Setting& setting) {
+    return setting.name.starts_with(prefix);
+  });
+}
+
+void read_certificates(const Entry& tables, Config& config) {
+  const auto path = [](std::string_view text) { return FilePath(trim(text)); };
+  for (const Entry& table : tables.items()) {
+    table.allow_only({"cert", "key"});
+    config.shim.tls.certificates.push_back({table.require("cert", R"("cert.pem")").read(path),
+                                            table.require("key", R"("key.pem")").read(path)});
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): only as deep as the settings' names
+void read_setting(const Entry& entry, Config& config) {
+  if (entry.name() == certificates_key) {
+    read_certificates(entry, config);
+    return;
+  }
+  if (is_section(entry.name()) || (entry.is_table() && entry.name() == entry.key())) {
+    const std::vector<Entry> children = entry.children();
+    for (const Entry& child : children) read_setting(child, config);
+    if (!children.empty() || is_section(entry.name())) return;
+  }
+  const Setting* setting = nullptr;
+  try {
+    setting = &setting_named(entry.name());
+  } catch (const Error& error) {
+    throw Error("{}: {}", entry.where(), error.what());
+  }
+  setting->access.clear(config);
+  for (const Entry& item : setting->access.list ? entry.items() : std::vector{entry}) {
+    item.read(setting->access.type,
+              [&](std::string_view text) { setting->access.add(config, text); });
+  }
+  config.provenance[std::string(setting->name)] = {Origin::file, entry.where()};
+}
+
+void apply_flags(const ConfigSource& source, Config& config) {
+  for (const ConfigSource::Flag& flag : source.flags) {
+    const Setting& setting = setting_named(flag.setting);
+    setting.access.clear(config);
+    try {
+      for (const std::string& value : flag.values) setting.access.add(config, value);
+    } catch (const Error& error) {
+      throw Error("{}: {}", flag.flag, error.what());
+    }
+    setting.access.anchor(config, std::filesystem::current_path());
+    config.provenance[flag.setting] = {Origin::flag, flag.flag};
+  }
+}
+
+void apply_environment(const ConfigSource& source, Config& config, KeyDirectory& keys) {
+  for (std::string_view rest = source.trusted_proxies; !rest.empty();) {
+    const std::string_view item = trim(take_until(rest, ','));
+    if (item.empty()) continue;
+    try {
+      config.clients.trusted_proxies.push_back(Network::parse(item));
+    } catch (const Error& error) {
+      throw Error("JIM_TRUSTED_PROXIES: {}", error.what());
+    }
+    config.provenance["clients.trusted_proxies"] = {Origin::environment, "JIM_TRUSTED_PROXIES"};
+  }
+  if (!source.infrastructure_key.empty()) {
+    keys[sha256(source.infrastructure_key)] = {
+        .id = "infrastructure",
+        .principal = {.id = Name("infrastructure"), .exempt = true},
+        .from_environment = true};
+  }
+}
+
+void read_keys_file(const Config& config, KeyDirectory& keys) {
+  const FilePath& file = config.identity.keys_file;
+  std::string text;
+  try {
+    text = read_file(file);
+  } catch (const Error& error) {
+    throw Error("{}: {}", config.provenance.at("identity.keys_file").where, error.what());
+  }
+  const Entry::Document document(text, file);
+  document.root().allow_only({"key"});
+  if (const auto tables = document.root().find("key")) read_keys(*tables, keys);
+}
+
+}  // namespace
+
+ConfigSource ConfigSource::read(const FilePath& file) {
+  return {.file = file,
+          .text = file.empty() ? "" : read_file(file),
+          .flags = {},
+          .trusted_proxies = environment("JIM_TRUSTED_PROXIES"),
+          .infrastructure_key = environment("JIM_INFRASTRUCTURE_API_KEY")};
+}
+
+Config load_config(const ConfigSource& source) {
+  Config config;
+  const Entry::Document document(source.text, source.file);
+  const Entry root = document.root();
+  constexpr std::array<std::string_view, 5> tables{"route", "rule", "override", "exemption", "key"};
+  for (const Entry& entry : root.children()) {
+    if (std::ranges::find(tables, entry.key()) != tables.end()) continue;
+    const std::string_view near = is_section(entry.key()) ? "" : closest(entry.key(), tables);
+    if (!near.empty()) entry.fail(fmt::format("unknown table; did you mean [[{}]]?", near));
+    read_setting(entry, config);
+  }
+
+  const FilePath folder = source.file.empty()
+                              ? std::filesystem::current_path()
+                              : std::filesystem::absolute(source.file).parent_path();
+  for (const Setting& setting : all_settings()) setting.access.anchor(config, folder);
+  for (Certificate& each : config.shim.tls.certificates)
+    each = {folder / each.cert, folder / each.key};
+  apply_flags(source, config);
+  if (!config.shim.upstream.empty() && config.shim.listen.empty() &&
+      config.shim.tls.listen.empty()) {
+    config.shim.listen = {Endpoint::parse("0.0.0.0:8080"), Endpoint::parse("[::]:8080")};
+  }
+
+  auto keys = std::make_shared<KeyDirectory>();
+  if (const auto entry = root.find("route")) read_routes(*entry, config);
+  if (const auto entry = root.find("rule")) read_rules(*entry, config);
+  if (const auto entry = root.find("override")) read_overrides(*entry, config);
+  if (const auto entry = root.find("exemption")) read_exemptions(*entry, config);
+  if (const auto entry = root.find("key")) read_keys(*entry, *keys);
+  if (!config.identity.keys_file.empty()) read_keys_file(config, *keys);
+  apply_environment(source, config, *keys);
+  config.keys = std::move(keys);
+  cross_check(config);
+  return config;
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,302 @@
+#include <fmt/format.h>
+
+#include <limits>
+#include <set>
+
+#include "config/match.h"
+#include "config/table_readers.h"
+
+namespace edgelimit {
+namespace {
+
+// Names go into headers and metric labels as they are.
+std::string parse_plain_name(std::string_view text) {
+  std::string name = parse_name(text);
+  if (!std::ranges::all_of(name, [](char c) {
+        return is_letter(c) || is_digit(c) ||
+               std::string_view("-_.:/ ").find(c) != std::string::npos;
+      })) {
+    throw Error("{} is not a valid name; use letters, digits, spaces and - _ . : /", quote(text));
+  }
+  return name;
+}
+
+std::string parse_method(std::string_view text) {
+  text = trim(text);
+  if (text.empty() || !std::ranges::all_of(text, [](char c) { return is_letter(c) || c == '-'; })) {
+    throw Error(R"({} is not a method; write a list like ["GET", "POST"])", quote(text));
+  }
+  return lowered(text);
+}
+
+// An empty list would read as "nothing" and act as "everything".
+template <class Parse>
+auto read_choices(const Entry& table, std::string_view key, Parse parse) {
+  const auto entry = table.find(key);
+  if (entry && entry->items().empty())
+    entry->fail("the list is empty; fill it, or leave the key out");
+  return entry ? entry->read_list(parse) : decltype(entry->read_list(parse)){};
+}
+
+std::size_t route_named(const Config& config, std::string_view name) {
+  for (std::size_t i = 0; i < config.routes.size(); ++i) {
+    if (iequals(config.routes[i].name.text, trim(name))) return i;
+  }
+  throw Error("there is no route {}; add a [[route]] with that name", quote(name));
+}
+
+std::vector<Entry> bounded_items(const Entry& tables) {
+  std::vector<Entry> items = tables.items();
+  if (items.size() > max_rules)
+    items[max_rules].fail(fmt::format("more than {} of these", max_rules));
+  return items;
+}
+
+Match read_match(const Entry& table, const Config& config) {
+  table.allow_only({"routes", "path", "methods", "host", "tier", "authenticated"});
+  Match match;
+  match.routes = read_choices(table, "routes",
+                              [&](std::string_view name) { return route_named(config, name); });
+  match.paths = read_choices(table, "path", PathPattern::parse);
+  match.methods = read_choices(table, "methods", parse_method);
+  match.hosts = read_choices(table, "host", parse_host_pattern);
+  match.tiers =
+      read_choices(table, "tier", [](std::string_view tier) { return lowered(parse_name(tier)); });
+  if (const auto entry = table.find("authenticated")) match.authenticated = entry->boolean();
+  return match;
+}
+
+void read_leaky(const Entry& table, Limit& limit) {
+  table.allow_only({"rate", "burst", "delay", "nodelay"});
+  limit.window = table.require("rate", R"("5/s")").read(parse_request_rate);
+  const auto burst = table.find("burst");
+  limit.permits = 1 + (burst ? burst->count(0, 100'000'000) : 0);
+  if (burst && limit.permits > max_window / limit.window) {
+    burst->fail("so large a burst would take more than 31 days to drain; lower it");
+  }
+  const auto delay = table.find("delay");
+  const auto nodelay = table.find("nodelay");
+  if (delay) limit.delay = delay->count(0, limit.permits - 1);
+  if (nodelay && nodelay->boolean()) {
+    if (delay) delay->fail("delay and nodelay contradict each other; keep one");
+    limit.delay = limit.permits - 1;
+  }
+}
+
+void read_bandwidth(const Entry& table, Limit& limit) {
+  table.allow_only({"rate", "after"});
+  limit.permits = 1;
+  limit.bytes_per_second = table.require("rate", R"("2MiB/s")").read(parse_byte_rate);
+  if (const auto after = table.find("after")) {
+    limit.free_bytes = after->read(parse_size);
+    if (std::cmp_greater(limit.free_bytes / limit.bytes_per_second, max_window / 1s)) {
+      after->fail("this would take more than 31 days at the rate; lower it");
+    }
+  }
+}
+
+Limit read_limit(const Entry& rule) {
+  std::optional<Entry> table;
+  Limit limit;
+  for (std::size_t kind = 0; kind < kind_names.size(); ++kind) {
+    auto found = rule.find(kind_names.at(kind));
+    if (!found) continue;
+    if (table) found->fail(fmt::format("the rule is {} already; make two rules", table->key()));
+    table = std::move(found);
+    limit.kind = static_cast<Kind>(kind);
+  }
+  if (!table) rule.fail(fmt::format("it has no limit; add one of {}", fmt::join(kind_names, ", ")));
+  switch (limit.kind) {
+    case Kind::fixed:
+    case Kind::sliding:
+      table->allow_only({"limit", "window"});
+      limit.permits = table->require("limit", "100").count(1, max_permits);
+      limit.window = table->require("window", R"("1m")").read([](std::string_view text) {
+        return parse_duration(text, 10ms, max_window);
+      });
+      break;
+    case Kind::leaky:
+      read_leaky(*table, limit);
+      break;
+    case Kind::concurrency:
+      limit.permits = table->count(1, max_permits);
+      break;
+    case Kind::bandwidth:
+      read_bandwidth(*table, limit);
+      break;
+    case Kind::quota:
+      table->allow_only({"limit", "per"});
+      limit.permits = table->require("limit", "10000").count(1, max_permits);
+      limit.period = static_cast<Period>(table->require("per", R"("day")").choice(period_names));
+      break;
+  }
+  return limit;
+}
+
+void read_counting(const Entry& table, Rule& rule) {
+  constexpr std::array<std::string_view, 2> counted{"requests", "failures"};
+  const auto count = table.find("count");
+  if (count && count->choice(counted) == 1) {
+    if (!takes_cost(rule.limit.kind))
+      count->fail("only a fixed, sliding, leaky or quota rule can count failures");
+    rule.failure_statuses = {401, 403};
+  }
+  if (const auto statuses = table.find("failure_statuses")) {
+    if (rule.failure_statuses.empty()) statuses->fail(R"(it needs count = "failures" beside it)");
+    rule.failure_statuses.clear();
+    for (const Entry& status : statuses->items()) {
+      rule.failure_statuses.push_back(static_cast<std::uint16_t>(status.count(200, 599)));
+    }
+    if (rule.failure_statuses.empty())
+      statuses->fail("the list is empty; name a status, such as 401");
+  }
+}
+
+void read_scope(const Entry& table, const Config& config, Rule& rule) {
+  if (const auto scope = table.find("scope")) {
+    rule.fleet = static_cast<Scope>(scope->choice(scope_names)) == Scope::fleet;
+    if (rule.fleet && !takes_cost(rule.limit.kind)) {
+      scope->fail("only a fixed, sliding, leaky or quota rule can span the fleet");
+    }
+    if (rule.fleet && config.fleet.redis.empty())
+      scope->fail("a fleet rule needs fleet.redis; set it");
+  }
+  if (const auto entry = table.find("on_failure")) {
+    if (!rule.fleet) entry->fail(R"(it needs scope = "fleet" beside it)");
+    rule.fails_closed =
+        static_cast<OnFailure>(entry->choice(on_failure_names)) == OnFailure::closed;
+  }
+}
+
+// Not where an exemption or an earlier route takes every request that the two have in common.
+bool is_charged_under(const Match& match, const Config& config, std::size_t index) {
+  const Route& route = config.routes[index];
+  const auto takes_all = [&](const std::vector<PathPattern>& paths) {
+    return covers_all(paths, route.paths) ||
+           (!match.paths.empty() && covers_all(paths, match.paths));
+  };
+  return can_meet(match, route, index) && !takes_all(config.limits.exempt_paths) &&
+         std::ranges::none_of(std::span(config.routes).first(index), [&](const Route& earlier) {
+           return earlier.methods.empty() && takes_all(earlier.paths);
+         });
+}
+
+void check_costs(const Entry& table, const RuleSpec& spec, const Config& config) {
+  if (!takes_cost(spec.rule.limit.kind)) return;
+  for (std::size_t i = 0; i < config.routes.size(); ++i) {
+    const Route& route = config.routes[i];
+    if (route.cost > spec.rule.limit.permits && is_charged_under(spec.match, config, i)) {
+      table.fail(fmt::format(
+          "route {} costs {}, more than the {} that rule {} can ever admit; lower the cost, raise "
+          "the limit, or narrow the rule's match",
+          quote(route.name.text), route.cost, spec.rule.limit.permits, quote(spec.rule.name)));
+    }
+  }
+}
+
+RuleSpec read_rule(const Entry& table, const Config& config) {
+  table.allow_only({"name", "match", "key", "fixed", "sliding", "leaky", "concurrency", "bandwidth",
+                    "quota", "dry_run", "scope", "on_failure", "count", "failure_statuses",
+                    "ipv4_prefix", "ipv6_prefix"});
+  const auto name = table.find("name");
+  RuleSpec spec{
+      {name ? name->read(parse_plain_name) : fmt::format("rule-{}", config.rules.size() + 1),
+       read_limit(table),
+       {KeyPart::principal}},
+      {},
+      table.where()};
+  Rule& rule = spec.rule;
+  if (const auto match = table.find("match")) spec.match = read_match(*match, config);
+  if (const auto key = table.find("key")) {
+    rule.key = {};
+    for (const Entry& part : key->items())
+      rule.key.add(static_cast<KeyPart>(part.choice(key_part_names)));
+  }
+  const auto prefix = [&](std::string_view key, std::uint32_t usual, std::uint32_t most) {
+    const auto entry = table.find(key);
+    return static_cast<std::uint8_t>(entry ? entry->count(1, most) : usual);
+  };
+  rule.ipv4_prefix = prefix("ipv4_prefix", config.clients.ipv4_prefix, 32);
+  rule.ipv6_prefix = prefix("ipv6_prefix", config.clients.ipv6_prefix, 128);
+  if (const auto dry_run = table.find("dry_run")) rule.dry_run = dry_run->boolean();
+  read_counting(table, rule);
+  read_scope(table, config, rule);
+  check_costs(table, spec, config);
+  return spec;
+}
+
+}  // namespace
+
+void read_routes(const Entry& tables, Config& config) {
+  std::set<std::string> names;
+  for (const Entry& table : bounded_items(tables)) {
+    table.allow_only({"name", "path", "methods", "cost"});
+    Route route;
+    route.name = Name(table.require("name", R"("export")").read(parse_plain_name));
+    if (!names.insert(lowered(route.name.text)).second) {
+      table.fail(fmt::format("there is a route {} already; give it a list of paths",
+                             quote(route.name.text)));
+    }
+    route.paths = read_choices(table, "path", PathPattern::parse);
+    if (route.paths.empty()) route.paths = {PathPattern{}};
+    route.methods = read_choices(table, "methods", parse_method);
+    if (const auto cost = table.find("cost")) route.cost = cost->count(1, max_permits);
+    route.where = table.where();
+    config.routes.push_back(std::move(route));
+  }
+}
+
+void read_rules(const Entry& tables, Config& config) {
+  std::set<std::string, std::less<>> names(built_in_rule_names.begin(), built_in_rule_names.end());
+  for (const Entry& table : bounded_items(tables)) {
+    config.rules.push_back(read_rule(table, config));
+    const std::string& name = config.rules.back().rule.name;
+    if (!names.insert(lowered(name)).second) {
+      table.fail(
+          fmt::format("there is a rule {} already; give this one another name", quote(name)));
+    }
+  }
+}
+
+void read_overrides(const Entry& tables, Config& config) {
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const Entry& table : tables.items()) {
+    table.allow_only({"principal", "tier", "per_minute"});
+    Override change;
+    if (const auto principal = table.find("principal"))
+      change.principal = principal->read(parse_name);
+    if (const auto tier = table.find("tier")) change.tier = lowered(tier->read(parse_name));
+    if (change.principal.empty() == change.tier.empty())
+      table.fail("name either a principal or a tier");
+    if (!seen.emplace(change.principal, change.tier).second)
+      table.fail("it has an override already; keep one");
+    change.per_minute = table.require("per_minute", "1200").count(1, max_permits);
+    config.overrides.push_back(std::move(change));
+  }
+}
+
+void read_exemptions(const Entry& tables, Config& config) {
+  for (const Entry& table : bounded_items(tables)) {
+    table.allow_only({"principal", "network", "route", "reason", "expires"});
+    Exemption exemption;
+    int targets = 0;
+    for (std::size_t by = 0; by < exempted_names.size(); ++by) {
+      const auto target = table.find(exempted_names.at(by));
+      if (!target) continue;
+      ++targets;
+      exemption.by = static_cast<Exempted>(by);
+      exemption.target = target->read([&](std::string_view text) {
+        if (exemption.by == Exempted::network) return Network::parse(text).text();
+        if (exemption.by == Exempted::route)
+          return config.routes[route_named(config, text)].name.text;
+        return parse_name(text);
+      });
+    }
+    if (targets != 1) table.fail("name exactly one of principal, network and route");
+    exemption.reason = table.require("reason", R"("load test")").read(parse_name);
+    if (const auto expires = table.find("expires")) exemption.expires = expires->date();
+    config.exemptions.push_back(std::move(exemption));
+  }
+}
+
+}  // namespace edgelimit

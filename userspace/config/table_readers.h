@@ -1,0 +1,17 @@
+// The arrays of tables in a configuration: [[route]], [[rule]], [[key]] and their like.
+#pragma once
+
+#include "config/toml_entry.h"
+
+namespace edgelimit {
+
+constexpr std::size_t max_rules = 10'000;
+
+// Routes first: the others refer to them.
+void read_routes(const Entry& tables, Config& config);
+void read_rules(const Entry& tables, Config& config);
+void read_overrides(const Entry& tables, Config& config);
+void read_exemptions(const Entry& tables, Config& config);
+void read_keys(const Entry& tables, KeyDirectory& keys);
+
+}  // namespace edgelimit

@@ -1,0 +1,196 @@
+#include "front_end/admitting_exchange.h"
+
+#include "admission/holders.h"
+#include "front_end/answers.h"
+
+namespace edgelimit {
+namespace {
+
+// The access log's status for a client that left before the answer, as in nginx.
+constexpr unsigned client_left = 499;
+
+bool is_request_id(std::string_view id) {
+  return !id.empty() && id.size() <= 128 &&
+         std::ranges::all_of(id, [](char c) { return c > ' ' && c < 0x7f; });
+}
+
+}  // namespace
+
+AdmittingExchange::AdmittingExchange(Loop& loop, WorkerContext& worker)
+    : loop_(loop),
+      worker_(worker),
+      admission_(worker, [this] { return make_waker(); }),
+      timer_(loop, *this) {}
+
+void AdmittingExchange::read_request(Via via, std::string_view method, bool trusted) {
+  const Head& head = request.head;
+  started_ = loop_.now();
+  if (trusted && is_request_id(head.get(Header::request_id))) {
+    id_ = head.get(Header::request_id);
+  } else {
+    worker_.make_request_id(id_);
+  }
+  asked_ = {.via = via,
+            .method = method,
+            .id = id_,
+            .origin = head.get(Header::origin),
+            .preflight = method == "OPTIONS" && head.has(Header::origin) &&
+                         head.has(Header::preflight_method),
+            .credentials = read_credentials(via),
+            .room = this};
+}
+
+// Whatever the upstream will get to see.
+Credentials AdmittingExchange::read_credentials(Via via) {
+  const Head& head = request.head;
+  Credentials shown{head.joined(Header::api_key, "\n", api_keys_),
+                    head.joined(Header::authorization, "\n", authorizations_),
+                    head.joined(Header::cookie, "; ", cookies_)};
+  if (via == Via::shim) {
+    // The shim drops what Connection names. What a proxy that asks a hook drops is not known.
+    if (!head.has(Header::connection)) return shown;
+    if (!shown.api_key.empty() && head.lists(Header::connection, "x-api-key")) shown.api_key = {};
+    if (!shown.authorization.empty() && head.lists(Header::connection, "authorization"))
+      shown.authorization = {};
+    if (!shown.cookies.empty() && head.lists(Header::connection, "cookie")) shown.cookies = {};
+  } else if (head.has(Header::disguised)) {
+    // Such a proxy may also pass on X_API_Key, which CGI-style servers take for the real header.
+    std::string keys(shown.api_key);
+    for (std::size_t i = 0; i < head.size(); ++i) {
+      if (head[i].header != Header::disguised) continue;
+      std::string name(head[i].name);
+      std::ranges::replace(name, '_', '-');
+      if (classify(name) == Header::api_key) (keys += '\n') += head[i].value;
+    }
+    shown.api_key = api_keys_ = std::move(keys);
+  }
+  return shown;
+}
+
+Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now) {
+  Ledger& ledger = worker_.shared.ledger;
+  Peer& peer = *client.peer;
+  if (principal == nullptr) {
+    holding.assign(ledger, holder_of(*asked_.address, worker_, now), {}, measure());
+  } else {
+    holding.assign(ledger, holder_of(*principal, worker_.policy()), principal->id.text, measure());
+    // From now on the connection does not suffer for what others at its address hold.
+    if (peer.holding.holder().kind == Holder::Kind::anonymous) {
+      peer.holding.assign_like(holding, peer.holding.amounts());
+      peer.on_trial = peer.holding.has_too_many_connections();
+    }
+  }
+  if (peer.on_trial) {
+    peer.holding.refresh();
+    peer.on_trial = peer.holding.has_too_many_connections();
+  }
+  has_room = false;
+  if (peer.on_trial || holding.is_over_bound()) {
+    orders.close = peer.on_trial;
+    return Answer::over_bound;
+  }
+  if (const std::optional<Resource> scarce = holding.unfair_use(Pressure::refusing, now)) {
+    ledger.count_refusal(*scarce, now);
+    return Answer::scarce;
+  }
+  has_room = true;
+  return Answer::granted;
+}
+
+void AdmittingExchange::assign_holder() {
+  if (asked_.address && client.peer->shared) {
+    holding.assign(worker_.shared.ledger, holder_of(*asked_.address, worker_, loop_.now()), {}, {});
+  } else {
+    holding.assign_like(client.peer->holding, {});
+  }
+}
+
+std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
+  return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity();
+}
+
+void AdmittingExchange::give_way(unsigned status) {
+  if (client.head_sent || upstream_status_ != 0) {
+    orders.abort = true;
+    return;
+  }
+  if (stage_ == Stage::waiting) settle_attempts(0);
+  answer_error(status);
+}
+
+bool AdmittingExchange::advance() {
+  switch (stage_) {
+    case Stage::idle:
+      return false;
+    case Stage::suspended:
+      if (admission_.next_look().value_or(Instant::max()) > loop_.now()) return false;
+      [[fallthrough]];
+    case Stage::deciding:
+      if (!admission_.decide(asked_, Now::read())) {
+        stage_ = Stage::suspended;
+        if (const auto next_look = admission_.next_look()) timer_.wake_at(*next_look);
+        return true;
+      }
+      stage_ = Stage::waiting;
+      if (admission_.decision().act_at > loop_.now()) timer_.wake_at(admission_.decision().act_at);
+      [[fallthrough]];
+    case Stage::waiting:
+      orders.ignores_body = !admission_.decision().admits();
+      if (admission_.decision().act_at > loop_.now()) return false;
+      admission_.end_wait();
+      stage_ = Stage::acting;
+      act(admission_.decision());
+      return true;
+    case Stage::acting:
+      break;
+  }
+  return carry_on();
+}
+
+void AdmittingExchange::answer_error(unsigned status, std::string_view detail) {
+  stage_ = Stage::idle;
+  response.clear();
+  add_limit_headers(admission_, loop_.now(), response.head);
+  answer(status, {},
+         compose_answer(worker_.policy().config().responses, asked_, status, 1s, response.head,
+                        detail));
+}
+
+void AdmittingExchange::settle_attempts(unsigned upstream_status) {
+  if (admission_.permit().has_attempts())
+    admission_.permit().settle_attempts(upstream_status, Now::read());
+}
+
+void AdmittingExchange::finish() {
+  // A request that never got past its wait was no attempt at anything.
+  if (stage_ == Stage::waiting) settle_attempts(0);
+  // What the decision was, even where it travelled under another status.
+  const Decision& decision = admission_.decision();
+  const unsigned status = decision.admits() ? response.head.status : status_of(decision);
+  if (asked_.address) {
+    admission_.finish(asked_, {client.head_sent ? status : client_left, upstream_status_, started_},
+                      Now::read);
+  }
+  timer_.cancel();
+  presence_.reset();
+  for (std::string* joined : {&api_keys_, &authorizations_, &cookies_}) {
+    if (joined->capacity() > 1024) std::string().swap(*joined);
+  }
+  asked_ = {};
+  upstream_status_ = 0;
+  stage_ = Stage::idle;
+}
+
+std::function<void()> AdmittingExchange::make_waker() {
+  if (!presence_) presence_ = std::make_shared<AdmittingExchange*>(this);
+  return [&loop = loop_, presence = std::weak_ptr(presence_)] {
+    loop.post([presence] {
+      const auto exchange = presence.lock();
+      if (!exchange || (*exchange)->stage_ != Stage::suspended) return;
+      (*exchange)->stage_ = Stage::deciding;
+      (*exchange)->wake();
+    });
+  };
+}
+
+}  // namespace edgelimit

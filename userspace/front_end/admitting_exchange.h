@@ -1,0 +1,59 @@
+#pragma once
+
+#include "admission/admission.h"
+#include "http/service.h"
+
+namespace edgelimit {
+
+// The part that the shim and the HTTP hook share: an exchange that goes through admission, sits
+// out its delay or hold without a thread, and only then acts on the decision.
+class AdmittingExchange : public Exchange, private Room {
+ public:
+  bool advance() final;
+  void finish() override;
+  void give_way(unsigned status) override;
+
+ protected:
+  AdmittingExchange(Loop& loop, WorkerContext& worker);
+
+  // Starts on `asked` with what any HTTP request shows. `trusted` keeps its X-Request-ID.
+  void read_request(Via via, std::string_view method, bool trusted);
+  // `asked` is complete.
+  void begin_admission() { stage_ = Stage::deciding; }
+  // Answers with a status of our own, and does nothing more.
+  void answer_error(unsigned status, std::string_view detail = {});
+
+  std::size_t measure_extras(Amounts& amounts) const override;
+  void settle_attempts(unsigned upstream_status);
+
+  // The decision is due. After this, `carry_on` is called for as long as the exchange lasts.
+  virtual void act(const Decision& decision) = 0;
+  virtual bool carry_on() { return false; }
+
+  Loop& loop_;
+  WorkerContext& worker_;
+  Admission admission_;
+  Request asked_;
+  Timer timer_;
+  Instant started_;
+  unsigned upstream_status_ = 0;
+
+ private:
+  enum class Stage : std::uint8_t { idle, deciding, suspended, waiting, acting };
+
+  Answer reserve(const Principal* principal, Instant now) final;
+  void assign_holder() final;
+  Credentials read_credentials(Via via);
+  std::function<void()> make_waker();
+
+  Stage stage_ = Stage::idle;
+  std::string id_;
+  // The values of headers that came more than once.
+  std::string api_keys_;
+  std::string authorizations_;
+  std::string cookies_;
+  // Other threads hold it weakly, so a wake-up for a request that has ended finds nothing.
+  std::shared_ptr<AdmittingExchange*> presence_;
+};
+
+}  // namespace edgelimit

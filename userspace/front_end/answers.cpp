@@ -1,0 +1,157 @@
+#include "front_end/answers.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "http/message.h"
+
+namespace edgelimit {
+namespace {
+
+struct Wording {
+  unsigned status;
+  std::string_view code;
+  std::string_view message;
+};
+
+constexpr std::array wordings{
+    Wording{429, "TOO_MANY_REQUESTS", "Too many requests. Please retry after the indicated delay."},
+    Wording{403, "FORBIDDEN", "Requests from this address are not accepted."},
+    Wording{404, "NOT_FOUND", "There is nothing at this path."},
+    Wording{408, "REQUEST_TIMEOUT", "The request took too long to arrive."},
+    Wording{414, "URI_TOO_LONG", "The request target is longer than 16 KiB."},
+    Wording{431, "REQUEST_HEADER_FIELDS_TOO_LARGE",
+            "The request head is larger than 32 KiB or 256 fields."},
+    Wording{501, "NOT_IMPLEMENTED", "CONNECT is not supported."},
+    Wording{502, "BAD_GATEWAY",
+            "The upstream server could not be reached or gave no valid answer."},
+    Wording{503, "SERVICE_UNAVAILABLE",
+            "The service cannot take the request now. Please retry shortly."},
+    Wording{504, "GATEWAY_TIMEOUT", "The upstream server did not answer in time."},
+    Wording{400, "BAD_REQUEST", "The request is malformed or ambiguous."},
+};
+
+std::string_view timestamp() {
+  thread_local std::chrono::sys_seconds second;
+  thread_local std::string text;
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  if (std::exchange(second, now) != now) text = iso_time(now);
+  return text;
+}
+
+std::uint64_t whole_seconds(Nanos duration) {
+  return static_cast<std::uint64_t>(std::max<std::int64_t>(seconds_up(duration), 1));
+}
+
+void add_cors_headers(const Config::Responses& config, std::string_view origin, Head& head) {
+  if (config.cors_origins.empty()) return;
+  head.add(Header::other, "Vary", "Origin");
+  const auto is_listed = [&](std::string_view name) {
+    return std::ranges::any_of(config.cors_origins,
+                               [&](const std::string& each) { return iequals(each, name); });
+  };
+  const bool named = origin != "*" && is_listed(origin);
+  if (origin.empty() || (!named && !is_listed("*"))) return;
+  head.add(Header::other, "Access-Control-Allow-Origin", named ? origin : "*");
+  if (named) head.add(Header::other, "Access-Control-Allow-Credentials", "true");
+  head.add(Header::other, "Access-Control-Expose-Headers",
+           "Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, "
+           "RateLimit-Policy, X-Request-ID");
+}
+
+// draft-ietf-httpapi-ratelimit-headers. Version 12 calls `a` and `w` what 8 to 11 call `r` and `t`.
+// Unknown parameters are ignored, so both pairs are sent. Rule names need no escaping.
+void add_ietf_headers(std::span<const Demand> demands, Nanos elapsed, Head& head) {
+  constexpr std::size_t most = 16;
+  std::string policies;
+  std::string limits;
+  std::size_t count = 0;
+  for (const Demand& demand : demands) {
+    const Limit limit = demand.limit();
+    if (demand.rule->dry_run || limit.kind == Kind::bandwidth || demand.role != Role::counted ||
+        ++count > most)
+      continue;
+    const std::string_view comma = policies.empty() ? "" : ", ";
+    policies += fmt::format(R"({}"{}";q={})", comma, demand.rule->name, limit.permits);
+    if (limit.kind == Kind::concurrency) {
+      limits += fmt::format(R"({0}"{1}";r={2};a={2})", comma, demand.rule->name,
+                            demand.reading.remaining);
+      policies += R"(;qu="concurrent-requests")";
+      continue;
+    }
+    Nanos window = limit.kind == Kind::leaky ? limit.window * limit.permits : limit.window;
+    if (limit.kind == Kind::quota)
+      window = std::array<Nanos, 3>{1h, 24h, 0h}.at(static_cast<std::size_t>(limit.period));
+    if (window > 0ns) policies += fmt::format(";w={}", whole_seconds(window));
+    limits += fmt::format(R"({0}"{1}";r={2};t={3};a={2};w={3})", comma, demand.rule->name,
+                          demand.reading.remaining, whole_seconds(demand.reading.reset - elapsed));
+  }
+  head.add(Header::other, "RateLimit-Policy", policies);
+  head.add(Header::other, "RateLimit", limits);
+}
+
+}  // namespace
+
+void add_limit_headers(const Admission& admission, Instant now, Head& head) {
+  const Demand* tightest = admission.decision().tightest;
+  // Clients pace themselves by these headers, and a limit on failures is none on requests.
+  if (tightest == nullptr || tightest->role != Role::counted) return;
+  const Decision& decision = admission.decision();
+  const Config::Responses& config = admission.policy().config().responses;
+  if (admission.facts().principal == nullptr && !config.anonymous_headers) return;
+  if (head.has(Header::rate_limit))
+    head.remove_if([](const Head::Field& field) { return field.header == Header::rate_limit; });
+  const Nanos elapsed = std::max(now - decision.made_at, 0ns);
+  const Reading& reading = tightest->reading;
+  head.add_number(Header::rate_limit, "X-RateLimit-Limit", tightest->limit().permits);
+  head.add_number(Header::rate_limit, "X-RateLimit-Remaining", reading.remaining);
+  head.add_number(
+      Header::rate_limit, "X-RateLimit-Reset",
+      whole_seconds((reading.admits || decision.never_fits ? reading.reset : reading.retry_after) -
+                    elapsed));
+  if (config.ietf_headers) add_ietf_headers(admission.plan().demands, elapsed, head);
+}
+
+std::string_view compose_answer(const Config::Responses& config, const Request& request,
+                                unsigned status, Nanos retry_after, Head& head,
+                                std::string_view detail) {
+  const bool problem = config.format == ResponseFormat::problem;
+  head.add(Header::other, "Content-Type",
+           problem ? "application/problem+json" : "application/json");
+  head.add(Header::other, "Cache-Control", "no-store");
+  if ((status == 429 || status == 503) && retry_after != never_retry)
+    head.add_number(Header::other, "Retry-After", whole_seconds(retry_after));
+  if (!request.id.empty()) head.add(Header::request_id, "X-Request-ID", request.id);
+  add_cors_headers(config, request.origin, head);
+
+  const Wording& wording =
+      *std::find_if(wordings.begin(), wordings.end() - 1,
+                    [&](const Wording& each) { return each.status == status; });
+  if (detail.empty()) detail = wording.message;
+  thread_local std::string body;
+  body.clear();
+  if (problem) {
+    fmt::format_to(std::back_inserter(body),
+                   R"({{"type":"about:blank","title":"{}","status":{},"detail":"{}"}})",
+                   reason_for(status), status, detail);
+  } else {
+    body.append(R"({"code":")").append(wording.code).append(R"(","message":")").append(detail);
+    body.append(R"(","details":null,"validationErrors":null,"timestamp":")")
+        .append(timestamp())
+        .append(R"("})");
+  }
+  return body;
+}
+
+std::string_view compose_refusal(const Admission& admission, const Request& request, Instant now,
+                                 Head& head) {
+  const Decision& decision = admission.decision();
+  now = std::max(now, decision.made_at);
+  if (decision.action == Action::refuse) add_limit_headers(admission, now, head);
+  return compose_answer(admission.policy().config().responses, request, status_of(decision),
+                        decision.never_fits ? never_retry : std::max(decision.retry_at, now) - now,
+                        head, decision.detail);
+}
+
+}  // namespace edgelimit

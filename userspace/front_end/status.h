@@ -1,0 +1,24 @@
+#pragma once
+
+#include "admission/decision.h"
+
+namespace edgelimit {
+
+// The HTTP status that tells a client or a hook's caller of the decision.
+constexpr unsigned status_of(const Decision& decision) {
+  switch (decision.action) {
+    case Action::admit:
+      break;
+    case Action::refuse:
+      return 429;
+    case Action::deny:
+      return 403;
+    case Action::malformed:
+      return 400;
+    case Action::overloaded:
+      return 503;
+  }
+  return 200;
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,163 @@
+#include "hook/http_hook.h"
+
+#include <fmt/format.h>
+
+#include "admission/holders.h"
+#include "front_end/admitting_exchange.h"
+#include "front_end/answers.h"
+#include "front_end/client_address.h"
+#include "hook/caller_timeout.h"
+#include "hook/forwarded_request.h"
+#include "hook/proxy_requests.h"
+#include "policy/forwarded.h"
+
+namespace edgelimit {
+namespace {
+
+bool is_listed_caller(const Peer& peer, const Policy& policy) {
+  return peer.local || policy.may_call_hook(peer.address);
+}
+
+// A TLS listener completes no handshake without a client certificate.
+bool may_ask(const Peer& peer, const Policy& policy) {
+  return peer.tls || is_listed_caller(peer, policy);
+}
+
+Holder as_caller(const Peer& peer, const Policy& policy) {
+  return {Holder::Kind::trusted, Source::of(peer.address, policy.prefixes()).key};
+}
+
+class CheckExchange final : public AdmittingExchange {
+ public:
+  CheckExchange(Loop& loop, WorkerContext& worker) : AdmittingExchange(loop, worker) {}
+
+  void start() override {
+    const Head& head = request.head;
+    const std::string_view path = Target::parse(head.target()).value_or(Target{}).path;
+    for_nginx_ = path == "/check/nginx";
+    read_request(Via::http_hook, head.get(Header::forwarded_method), true);
+    if (Peer& peer = *client.peer; peer.tls && !std::exchange(peer.shared, true)) {
+      peer.holding.assign(worker_.shared.ledger, as_caller(peer, worker_.policy()), {},
+                          peer.holding.amounts());
+      peer.on_trial = false;
+    }
+    if (client.fault != 0) {
+      reject(client.fault, true);
+    } else if (!may_ask(*client.peer, worker_.policy())) {
+      orders.close = true;
+      answer_error(403,
+                   "This caller may not use the hook. Add it to hook.allow, or use mutual TLS.");
+    } else if (path == "/refusal") {
+      answer(status_to_repeat(head), {}, repeat_refusal(head, response.head));
+    } else if (path != "/check" && !for_nginx_) {
+      answer_error(404, "The hook answers at /check and /check/nginx.");
+    } else if (const std::string missing = read_forwarded(); !missing.empty()) {
+      reject(400,
+             head.has(Header::forwarded_for) && head.has(Header::forwarded_method) &&
+                 head.has(Header::forwarded_uri),
+             "These headers are missing, repeated or not valid: " + missing + ".");
+    } else if (query_value(head, "forged") == "refuse" && names_an_identity(head)) {
+      reject(400, true, "A client may not send X-Edgelimit-* headers.");
+    } else {
+      if (const auto seconds = parse_number<std::uint32_t>(query_value(head, "timeout")))
+        asked_.act_by = started_ + longest_wait_within(std::chrono::seconds(*seconds));
+      begin_admission();
+    }
+  }
+
+ private:
+  // Returns the names of the headers that are wrong.
+  std::string read_forwarded() {
+    thread_local std::string space;
+    const Head& head = request.head;
+    std::vector<std::string_view> wrong;
+    const auto single = [&](Header header) {
+      return head.is_repeated(header) ? "" : head.get(header);
+    };
+    asked_.host = single(Header::forwarded_host);
+    const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
+    const std::size_t comma = chain.rfind(',');
+    const std::string_view earlier = chain.substr(0, comma == std::string_view::npos ? 0 : comma);
+    asked_.address = parse_forwarded_entry(chain.substr(comma + 1));
+    if (!asked_.address) {
+      wrong.emplace_back("X-Forwarded-For");
+    } else if (worker_.policy().is_trusted_proxy(*asked_.address)) {
+      asked_.address = client_named_by(*asked_.address, earlier, head, worker_, loop_.now());
+    } else {
+      watch_untrusted_peer(*asked_.address, earlier, head, worker_, loop_.now());
+    }
+    if (single(Header::forwarded_method).empty()) wrong.emplace_back("X-Forwarded-Method");
+    if (head.is_repeated(Header::forwarded_host) ||
+        (asked_.host.empty() && worker_.policy().depends_on_host())) {
+      wrong.emplace_back("X-Forwarded-Host");
+    }
+    if (!read_forwarded_target(single(Header::forwarded_uri), asked_))
+      wrong.emplace_back("X-Forwarded-Uri");
+    return wrong.empty() ? "" : fmt::to_string(fmt::join(wrong, ", "));
+  }
+
+  void act(const Decision& decision) override {
+    Head& head = response.head;
+    if (decision.admits()) {
+      add_limit_headers(admission_, loop_.now(), head);
+      for_each_identity_header(decision.principal,
+                               [&](std::string_view name, std::string_view value) {
+                                 head.add(Header::identity, name, value);
+                               });
+      head.add(Header::other, "Cache-Control", "no-store");
+      // For Traefik, which has to remove the client's own before it asks.
+      if (!for_nginx_ && !asked_.host.empty())
+        head.add(Header::forwarded_host, "X-Forwarded-Host", asked_.host);
+      answer(200, {}, {});
+      return;
+    }
+    refuse(status_of(decision), compose_refusal(admission_, asked_, loop_.now(), head));
+  }
+
+  // `clients_fault`: the proxy is set up right, and has passed on what its client malformed.
+  void reject(unsigned status, bool clients_fault, std::string_view detail = {}) {
+    worker_.meter.add(Count::malformed);
+    if (clients_fault && for_nginx_) {
+      refuse(400, compose_answer(worker_.policy().config().responses, asked_, 400, {},
+                                 response.head, detail));
+    } else {
+      answer_error(status, detail);
+    }
+  }
+
+  void refuse(unsigned status, std::string_view body) {
+    if (!for_nginx_) {
+      answer(status, {}, body);
+      return;
+    }
+    // auth_request relays no body and only 401 and 403. It also drops a connection whose answer
+    // has a body, so all of the real answer travels in headers.
+    response.head.add_number(Header::identity, "X-Edgelimit-Status", status);
+    response.head.add(Header::identity, "X-Edgelimit-Body", body);
+    answer(403, {}, {});
+  }
+
+  bool for_nginx_ = false;
+};
+
+}  // namespace
+
+bool HttpHookService::welcome(Peer& peer) {
+  peer.shared = is_listed_caller(peer, worker_.policy());
+  return true;
+}
+
+// A stranger gets only a refusal here, or a handshake that fails, so it needs few connections.
+Holder HttpHookService::holder_of(const Peer& peer) {
+  constexpr std::int64_t max_unproven_connections = 256;
+  if (peer.shared) return as_caller(peer, worker_.policy());
+  Holder stranger = edgelimit::holder_of(peer.address, worker_, loop_.now());
+  stranger.max_connections = std::min(stranger.max_connections, max_unproven_connections);
+  return stranger;
+}
+
+std::unique_ptr<Exchange> HttpHookService::make_exchange() {
+  return std::make_unique<CheckExchange>(loop_, worker_);
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,176 @@
+// The seam between HTTP and what is done with it. Sessions fill in an Exchange's request and send
+// its response; a HttpService says what kind of Exchange its listeners' requests get.
+#pragma once
+
+#include <memory>
+
+#include "base/address.h"
+#include "http/footprint.h"
+#include "http/message.h"
+#include "net/loop.h"
+#include "net/tls.h"
+
+namespace edgelimit {
+
+// The other end of a connection.
+struct Peer {
+  // What a service keeps for the connection.
+  struct State {
+    virtual ~State() = default;
+  };
+
+  Address address;      // the socket's, or the one that a PROXY header gave
+  bool local = false;   // a unix socket, which has no address
+  bool shared = false;  // a trusted proxy: its connection carries many clients
+  bool tls = false;
+  std::optional<std::string> certificate{};  // the name in a verified client certificate
+  std::unique_ptr<State> service_state{};
+  Lane lane = Lane::first;  // an exchange may move the connection to another
+  Holding holding{};        // the connection's own, apart from its requests'
+  // Its source had too many connections already. It may stay if its first request is a principal's.
+  bool on_trial = false;
+  bool keeps_upstream_socket = false;  // in `door_state`
+};
+
+struct Timeouts {
+  Nanos head = 10s;
+  Nanos idle = 75s;
+  Nanos body = 30s;
+  Nanos send = 30s;
+};
+
+// One request and its response.
+class Exchange : public Wakeable {
+ public:
+  // What the session knows and the exchange reads.
+  struct Client {
+    Peer* peer = nullptr;
+    Wakeable* connection = nullptr;
+    unsigned fault = 0;          // the status that the request has earned by being malformed
+    bool head_sent = false;      // the final one
+    std::uint64_t received = 0;  // bytes of body so far
+    std::uint64_t sent = 0;
+  };
+
+  // What the exchange asks of the session.
+  struct Orders {
+    bool head_ready = false;       // `response.head` is to be sent; the session clears this
+    bool wants_body = false;       // the client is what the exchange is waiting for
+    bool ignores_body = false;     // nothing will ever read it
+    std::size_t gathers_body = 0;  // it takes none until this much is there, or all of it
+    bool close = false;            // end the connection after the response
+    bool abort = false;            // the response cannot be completed
+  };
+
+  Message request;
+  Message response;
+  Client client;
+  Orders orders;
+  Holding holding;
+  bool has_room = false;  // its holder's bounds and share have let it in
+
+  // The request's head is complete, or `client.fault` is set. Called once.
+  virtual void start() = 0;
+  // Does what can be done now. False if that was nothing.
+  virtual bool advance() = 0;
+  // Called a few times a second, for timeouts.
+  virtual void sweep(Instant /*now*/) {}
+  // The last call for this request, however it ended. The object may then serve another.
+  virtual void finish() {}
+  // Lets go of all that it can, and answers `status` unless an answer has begun.
+  virtual void give_way(unsigned /*status*/) { orders.abort = true; }
+
+  // What it holds now.
+  Amounts measure() const;
+  // Brings the ledger up to date, before the exchange rests.
+  std::optional<footprint::Eviction> account(Instant now);
+
+  void wake() final {
+    woken = true;
+    client.connection->wake();
+  }
+  bool woken = false;
+
+  // Whether the response has no body, whatever its Content-Length says.
+  bool is_bodyless() const {
+    const unsigned status = response.head.status;
+    return status == 204 || status == 304 || request.head.method() == "HEAD";
+  }
+
+  // Makes `response.head` and `body` the whole response.
+  void answer(unsigned status, std::string_view content_type, std::string_view body);
+
+ private:
+  // Adds what only this kind of exchange holds, and returns the bytes of its buffers.
+  virtual std::size_t measure_extras(Amounts& /*amounts*/) const { return 0; }
+  // Finds a holder for a request that has to rest before anyone knows who sent it.
+  virtual void assign_holder() { holding.assign_like(client.peer->holding, {}); }
+};
+
+class HttpService {
+ public:
+  struct Recycle {
+    HttpService* service;
+    void operator()(Exchange* exchange) const { service->recycle(exchange); }
+  };
+  using Lease = std::unique_ptr<Exchange, Recycle>;
+
+  HttpService() = default;
+  HttpService(const HttpService&) = delete;
+  HttpService& operator=(const HttpService&) = delete;
+  virtual ~HttpService() = default;
+
+  virtual Timeouts timeouts() { return {}; }
+  virtual std::shared_ptr<const TlsServer> tls() { return nullptr; }
+  virtual bool is_trusted_proxy(const Address& /*address*/) { return false; }
+  virtual Lane first_lane(const Peer& /*peer*/) { return Lane::first; }
+  // Whose a connection is, until a request says more.
+  virtual Holder holder_of(const Peer& peer);
+  // Its listeners stop accepting at this pressure.
+  virtual Pressure accepts_until() const { return Pressure::accepting_nothing; }
+
+  // Whether trusted proxies must send a PROXY header.
+  virtual bool expects_proxy_header() { return false; }
+  virtual void on_missing_proxy_header(const Peer& /*peer*/) {}
+  // The connection began with one that nobody was looking for, and will fail.
+  virtual void on_unexpected_proxy_header(const Peer& /*peer*/, const Address& /*client*/) {}
+
+  // False closes the connection unanswered.
+  virtual bool welcome(Peer& /*peer*/) { return true; }
+  // The peer wasted the connection: it sent no request, stalled, or flooded.
+  virtual void strike(const Peer& /*peer*/) {}
+  // Something of the peer's was ended because its holder holds more than its own bounds allow.
+  virtual void on_hoarding(const Peer& /*peer*/) {}
+  virtual void sweep(Instant /*now*/) {}
+  // Something is scarce: closes the sockets that it keeps only for speed.
+  virtual void release_spare_sockets() {}
+
+  Lease open(Peer& peer, Wakeable& connection);
+
+ private:
+  virtual std::unique_ptr<Exchange> make_exchange() = 0;
+  void recycle(Exchange* exchange) noexcept;
+
+  std::vector<std::unique_ptr<Exchange>> spare_;
+};
+
+// Notices a client that is too slow with one exchange's body, in either direction.
+class StallWatch {
+ public:
+  // `can_send`: nothing but the client's own flow control could be holding the response back.
+  bool is_stalled(const Exchange& exchange, bool can_send, const Timeouts& timeouts, Instant now);
+
+ private:
+  struct Mark {
+    std::uint64_t bytes = 0;
+    Instant time;
+
+    bool is_overdue(bool waiting, std::uint64_t total, std::uint64_t step, Nanos timeout,
+                    Instant now);
+  };
+
+  Mark received_;
+  Mark sent_;
+};
+
+}  // namespace edgelimit

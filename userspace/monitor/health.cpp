@@ -1,0 +1,44 @@
+#include "monitor/health.h"
+
+#include <fmt/format.h>
+
+namespace edgelimit {
+
+Health Health::of(Manager& manager, Nanos patience) {
+  Health health;
+  static_cast<Summary&>(health) = *manager.summary(patience);
+  SharedState& shared = manager.shared();
+  health.totals = shared.telemetry.totals();
+  health.log_lines_lost =
+      manager.access_log().lines_lost() + health.totals[Count::log_lines_dropped];
+  if (Fleet* fleet = manager.fleet()) health.fleet = fleet->status();
+
+  const Now now = Now::read();
+  for (const Resource resource : all_resources) {
+    health.resources.push_back(
+        {resource, shared.ledger.usage(resource, now.steady), shared.ledger.census(resource)});
+    if (health.resources.back().usage.scarce)
+      health.problems.push_back(problem_in(health.resources.back(), health.policy->prefixes()));
+  }
+  std::ranges::move(shared.proxies.problems(now.steady), std::back_inserter(health.problems));
+  const Limiter::Tables& tables = shared.limiter.tables();
+  health.blocked_sources = tables.sources.count_blocked(now.steady);
+  const auto add = [&](std::string_view name, std::string_view setting, const TableUsage& usage) {
+    health.tables.emplace_back(name, usage);
+    if (usage.full) {
+      health.problems.push_back(fmt::format(
+          "the {} table is full and forgets its lightest clients; raise limits.{}", name, setting));
+    }
+  };
+  const auto usage_of = [&](CounterTable& table) {
+    return table.usage(shared.limiter.tick_for(table, now));
+  };
+  add("sources", "max_sources", tables.sources.usage(now.steady));
+  add("principals", "max_principals", usage_of(tables.principals));
+  add("rules", "max_rule_counters", usage_of(tables.rules));
+  add("quotas", "max_rule_counters", usage_of(tables.quotas));
+  add("in_progress", "max_rule_counters", usage_of(tables.in_progress));
+  return health;
+}
+
+}  // namespace edgelimit

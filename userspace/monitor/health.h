@@ -1,0 +1,29 @@
+#pragma once
+
+#include "manage/manager.h"
+#include "monitor/scarcity.h"
+
+namespace edgelimit {
+
+// What the threads that serve clients report about themselves. Safe on any thread.
+struct Vitals {
+  std::function<std::uint64_t()> open_connections;
+  std::atomic<bool> draining{false};
+  Instant started = std::chrono::steady_clock::now();
+  unsigned workers = 0;
+};
+
+// Everything that `status` and the metrics show, at one moment.
+struct Health : Summary {
+  Totals totals;
+  std::vector<std::pair<std::string_view, TableUsage>> tables;
+  std::vector<ResourceReport> resources;
+  std::size_t blocked_sources = 0;
+  std::uint64_t log_lines_lost = 0;
+  std::optional<FleetStatus> fleet;
+
+  // On any thread but the manager's.
+  static Health of(Manager& manager, Nanos patience);
+};
+
+}  // namespace edgelimit

@@ -1,0 +1,197 @@
+#include "monitor/metrics.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <limits>
+
+#include "identity/rejection.h"
+
+namespace edgelimit {
+namespace {
+
+using prometheus::MetricType;
+using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+// Each `add` belongs to the family that was begun last.
+class Families {
+ public:
+  Families& counter(std::string_view name, std::string_view help) {
+    return begin(name, help, MetricType::Counter);
+  }
+  Families& gauge(std::string_view name, std::string_view help) {
+    return begin(name, help, MetricType::Gauge);
+  }
+  Families& begin(std::string_view name, std::string_view help, MetricType type) {
+    families_.push_back({"edgelimit_" + std::string(name), std::string(help), type, {}});
+    return *this;
+  }
+
+  prometheus::ClientMetric& add(std::integral auto value, Labels labels = {}) {
+    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
+    for (const auto& [name, text] : labels)
+      metric.label.push_back({std::string(name), std::string(text)});
+    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+    return metric;
+  }
+
+  std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void add_requests(Families& out, const Health& health) {
+  Totals totals = health.totals;
+  // Series that exist from the start let rate() see their first increase.
+  for (const std::string_view rule : std::span(built_in_rule_names).first(2)) {
+    for (const Outcome outcome : {Outcome::passed, Outcome::rejected})
+      totals.requests[{std::string(rule), "", "", outcome}];
+    totals.trips[{std::string(rule), "", "", Outcome::rejected}];
+  }
+  out.counter("requests_total",
+              "Decided requests, each once, under the rule that decided it or else the tightest.");
+  for (const auto& [series, count] : totals.requests) {
+    out.add(count, {{"rule", series.rule},
+                    {"route", series.route},
+                    {"tier", series.tier},
+                    {"outcome", name_of(series.outcome)}});
+  }
+  out.counter("rule_trips_total",
+              "Requests that a rule refused or delayed, or would have in dry run.");
+  for (const auto& [series, count] : totals.trips)
+    out.add(count, {{"rule", series.rule}, {"outcome", name_of(series.outcome)}});
+  out.counter("exemptions_total", "Exempt requests, by what exempted them.");
+  for (std::size_t by = 1; by < exempt_by_names.size(); ++by)
+    out.add(totals.exemptions.at(by), {{"by", exempt_by_names.at(by)}});
+  out.counter("turned_away_total",
+              "Requests and connections turned away for a reason other than a rate limit.");
+  out.add(totals[Count::denied], {{"reason", "denied"}});
+  out.add(totals[Count::overloaded], {{"reason", "overloaded"}});
+  out.add(totals[Count::malformed], {{"reason", "malformed"}});
+  out.add(totals[Count::hoarded_connections], {{"reason", "too_many_connections"}});
+  out.counter("rejected_tokens_total", "JWTs that gave no principal.");
+  for (const std::string_view reason : rejection_names)
+    out.add(totals.rejected_tokens[std::string(reason)], {{"reason", reason}});
+
+  out.begin("request_duration_seconds",
+            "From a request's head to the head of the upstream's answer.", MetricType::Histogram);
+  for (const Outcome outcome : {Outcome::passed, Outcome::delayed}) {
+    const Histogram& latency = totals.latency.at(outcome == Outcome::delayed ? 1 : 0);
+    auto& histogram = out.add(0, {{"outcome", name_of(outcome)}}).histogram;
+    histogram.sample_sum = std::chrono::duration<double>(latency.sum).count();
+    for (std::size_t i = 0; i < latency.counts.size(); ++i) {
+      histogram.sample_count += latency.counts.at(i);
+      histogram.bucket.push_back(
+          {histogram.sample_count,
+           i < Histogram::bounds.size()
+               ? std::chrono::duration<double>(Histogram::bounds.at(i)).count()
+               : std::numeric_limits<double>::infinity()});
+    }
+  }
+  out.counter("upstream_errors_total", "Requests that the upstream did not answer in full.");
+  out.add(totals[Count::upstream_unreachable], {{"kind", "unreachable"}});
+  out.add(totals[Count::upstream_timeout], {{"kind", "timeout"}});
+  out.add(totals[Count::upstream_broken], {{"kind", "broken"}});
+  out.counter("upstream_retries_total", "Requests sent again after a pooled connection failed.")
+      .add(totals[Count::upstream_retries]);
+}
+
+void add_ladder(Families& out, const Health& health) {
+  out.counter("held_total", "Refusals that were held for a second.")
+      .add(health.totals[Count::held]);
+  out.counter("strikes_total", "Strikes against sources.").add(health.totals[Count::strikes]);
+  out.counter("blocks_total", "Blocks earned on this node.").add(health.totals[Count::blocks]);
+  out.gauge("blocked_sources", "Sources that are blocked now.").add(health.blocked_sources);
+  out.counter("kernel_packets_total", "Packets to guarded ports.");
+  for (std::size_t reason = 0; reason < health.packets.size(); ++reason) {
+    out.add(health.packets.at(reason),
+            {{"verdict", is_drop(reason) ? "drop" : "pass"}, {"reason", reason_names.at(reason)}});
+  }
+  out.gauge("interface_attached", "Whether the program is on an interface that should have it.");
+  for (const InterfaceStatus& each : health.interfaces) {
+    out.add(each.mode.has_value(),
+            {{"interface", printable(each.name)},
+             {"mode", each.mode ? name_of(*each.mode, attach_mode_names) : "none"}});
+  }
+}
+
+void add_tables(Families& out, const Health& health) {
+  const auto add_each = [&](auto field) {
+    for (const auto& [name, usage] : health.tables) out.add(usage.*field, {{"table", name}});
+  };
+  out.gauge("table_used", "Slots that hold a live client.");
+  add_each(&TableUsage::used);
+  out.gauge("table_capacity", "Slots in all.");
+  add_each(&TableUsage::capacity);
+  out.counter("table_evictions_total", "Live clients forgotten to make room.");
+  add_each(&TableUsage::evictions);
+  out.counter("table_shared_total", "Requests counted in a shared spare, for want of a slot.");
+  add_each(&TableUsage::shared);
+}
+
+void add_resources(Families& out, const Health& health) {
+  const auto name = [](const ResourceReport& each) {
+    return name_of(each.resource, resource_names);
+  };
+  const auto add_each = [&](auto field) {
+    for (const ResourceReport& each : health.resources)
+      out.add(each.usage.*field, {{"resource", name(each)}});
+  };
+  const auto add_by_holder = [&](auto field) {
+    for (const ResourceReport& each : health.resources) {
+      for (std::size_t kind = 0; kind < holder_kind_names.size(); ++kind) {
+        out.add((each.census.*field).at(kind),
+                {{"resource", name(each)}, {"holder", holder_kind_names.at(kind)}});
+      }
+    }
+  };
+  out.gauge("resource_used", "Bytes, descriptors or ports in use for clients.");
+  add_each(&Ledger::Usage::used);
+  out.gauge("resource_capacity", "What clients may use in all.");
+  add_each(&Ledger::Usage::capacity);
+  out.gauge("resource_scarce", "1 while clients are being turned away for want of it.");
+  add_each(&Ledger::Usage::scarce);
+  out.counter("resource_refusals_total", "Requests and connections that its shortage has cost.");
+  add_each(&Ledger::Usage::refusals);
+  out.gauge("resource_held", "What all holders of a kind hold.");
+  add_by_holder(&Ledger::Census::total);
+  out.gauge("resource_held_by_heaviest", "What the heaviest holder of a kind holds.");
+  add_by_holder(&Ledger::Census::most);
+  std::uint64_t shed = 0;
+  for (const ResourceReport& each : health.resources) shed += each.usage.refusals;
+  out.counter("connections_shed_total", "The sum of resource_refusals_total.").add(shed);
+}
+
+}  // namespace
+
+std::string render_metrics(const Health& health, const Vitals& vitals, const SharedState& shared) {
+  Families out;
+  out.gauge("info", "The program's and the policy's versions.")
+      .add(1, {{"version", EDGELIMIT_VERSION}, {"policy", health.policy_version}});
+  out.gauge("problems", "Problems that status lists.").add(health.problems.size());
+  out.gauge("enforcing", "0 while limits are off or in dry run.").add(health.policy->enforces());
+  add_requests(out, health);
+  add_ladder(out, health);
+  add_tables(out, health);
+  out.gauge("connections", "Open connections of clients and hook callers.")
+      .add(vitals.open_connections());
+  add_resources(out, health);
+  out.counter("failed_allocations_total", "Connections ended because an allocation failed.")
+      .add(shared.ledger.failed_allocations());
+  out.gauge("waiting_requests", "Requests that are waiting now.");
+  out.add(shared.held.load(), {{"why", "held"}});
+  out.add(shared.delayed.load(), {{"why", "delayed"}});
+  out.counter("access_log_lost_total", "Lines that could not be written.")
+      .add(health.log_lines_lost);
+  const FleetStatus fleet = health.fleet.value_or(FleetStatus{});
+  out.gauge("fleet_degraded", "1 while fleet limits cannot be had from Redis.")
+      .add(!fleet.problem.empty());
+  out.gauge("fleet_nodes", "Nodes last seen; 0 with no fleet.").add(fleet.nodes.size());
+  out.counter("fleet_commands_total", "Scripts run on Redis.").add(fleet.commands);
+  out.counter("fleet_admitted_alone_total", "Requests admitted on this node's share.")
+      .add(fleet.admitted_alone);
+  return out.text();
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,69 @@
+#include "shim/shim_service.h"
+
+#include "admission/penalties.h"
+#include "shim/proxy_exchange.h"
+
+namespace edgelimit {
+
+Timeouts ShimService::timeouts() {
+  const Config::Shim& config = setup()->config;
+  return {config.head_timeout, config.idle_timeout, config.body_timeout, config.send_timeout};
+}
+
+Lane ShimService::first_lane(const Peer& peer) {
+  const Policy& policy = worker.policy();
+  const bool expected = policy.is_trusted_proxy(peer.address) ||
+                        worker.shared.limiter.sources().is_known(
+                            Source::of(peer.address, policy.prefixes()), loop.now());
+  return expected ? Lane::first : Lane::second;
+}
+
+void ShimService::on_missing_proxy_header(const Peer& peer) {
+  worker.shared.proxies.note(peer.address, ProxyWatch::Symptom::missing_proxy_header, {}, {},
+                             loop.now());
+}
+
+void ShimService::on_unexpected_proxy_header(const Peer& peer, const Address& client) {
+  using enum ProxyWatch::Symptom;
+  worker.shared.proxies.note(peer.address,
+                             peer.shared ? unexpected_proxy_header : untrusted_proxy_header, {},
+                             client, loop.now());
+  Penalties(worker, worker.policy()).spare_if_balancer(peer.address, loop.now());
+}
+
+bool ShimService::welcome(Peer& peer) {
+  const bool denied =
+      !peer.shared &&
+      Penalties(worker, worker.policy()).denies(peer.address, std::chrono::system_clock::now());
+  if (denied) worker.meter.add(Count::denied);
+  return !denied;
+}
+
+ShimService::ConnectionState& ShimService::state_of(Peer& peer) {
+  if (!peer.service_state) peer.service_state = std::make_unique<ConnectionState>();
+  return static_cast<ConnectionState&>(*peer.service_state);
+}
+
+void ShimService::on_hoarding(const Peer& peer) {
+  worker.meter.add(Count::hoarded_connections);
+  strike(peer);
+}
+
+void ShimService::strike(const Peer& peer) {
+  if (!peer.shared) Penalties(worker, worker.policy()).strike(peer.address, false, Now::read());
+}
+
+void ShimService::sweep(Instant now) {
+  // A reload may have changed which upstream certificates are trusted.
+  if (pooled_under_ != setup()->upstream.tls) pool.clear();
+  pooled_under_ = setup()->upstream.tls;
+  pool.sweep(now);
+  // An idle worker would otherwise keep a replaced policy in memory.
+  worker.snapshot();
+}
+
+std::unique_ptr<Exchange> ShimService::make_exchange() {
+  return std::make_unique<ProxyExchange>(*this);
+}
+
+}  // namespace edgelimit

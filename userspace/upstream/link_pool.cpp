@@ -1,0 +1,50 @@
+#include "upstream/link_pool.h"
+
+namespace edgelimit {
+namespace {
+
+constexpr Nanos max_idle_time = 1min;
+constexpr std::size_t max_idle_links = 1024;
+
+// With a reset, because after an orderly close the port would stay in use for a minute.
+void close_oldest(std::vector<std::unique_ptr<Link>>& links, std::size_t keep) {
+  if (links.size() <= keep) return;
+  const auto kept = links.end() - static_cast<std::ptrdiff_t>(keep);
+  std::for_each(links.begin(), kept, [](const auto& link) { link->stream.reset_on_close(); });
+  links.erase(links.begin(), kept);
+}
+
+}  // namespace
+
+std::unique_ptr<Link> LinkPool::take(const Backend& backend, Nanos max_rest, Instant now) {
+  auto& links = idle_[&backend];
+  while (!links.empty() && now - links.back()->idle_since <= max_rest) {
+    std::unique_ptr<Link> link = std::move(links.back());
+    links.pop_back();
+    if (link->is_quiet()) return link;
+  }
+  return nullptr;
+}
+
+void LinkPool::put(std::unique_ptr<Link> link, Instant now) {
+  auto& links = idle_[link->backend.get()];
+  close_oldest(links, max_idle_links - 1);
+  link->idle_since = now;
+  links.push_back(std::move(link));
+}
+
+void LinkPool::shrink() {
+  constexpr std::size_t few = 4;
+  for (auto& [backend, links] : idle_) close_oldest(links, few);
+}
+
+void LinkPool::sweep(Instant now) {
+  for (auto& [backend, links] : idle_) {
+    std::erase_if(links, [&](const auto& link) {
+      return now - link->idle_since > max_idle_time || !link->is_quiet();
+    });
+  }
+  std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "net/stream.h"
+#include "resources/ledger.h"
+#include "upstream/upstreams.h"
+
+namespace edgelimit {
+
+// A connection to an upstream.
+struct Link {
+  Link(Loop& loop, Ledger& ledger, Fd fd, std::shared_ptr<Backend> its_backend)
+      : counted(ledger, Ledger::Socket::Direction::outgoing),
+        stream(loop, std::move(fd), nullptr),
+        backend(std::move(its_backend)) {}
+
+  // Anything that arrives between requests, a close included, rules the connection out.
+  bool is_quiet() { return !stream.read(in) && !stream.hung_up() && !stream.failed(); }
+
+  Ledger::Socket counted;
+  Stream stream;
+  Buffer in;
+  std::shared_ptr<Backend> backend;
+  Instant idle_since;
+  bool established = false;
+  bool reused = false;
+};
+
+// One worker's idle upstream connections.
+class LinkPool {
+ public:
+  // The most recently used one, if it is still open and has rested no longer than `max_rest`.
+  std::unique_ptr<Link> take(const Backend& backend, Nanos max_rest, Instant now);
+  void put(std::unique_ptr<Link> link, Instant now);
+  // Closes those that are old, or that the upstream has closed.
+  void sweep(Instant now);
+  // Closes all but a few for each upstream.
+  void shrink();
+  void clear() { idle_.clear(); }
+
+ private:
+  std::unordered_map<const Backend*, std::vector<std::unique_ptr<Link>>> idle_;
+};
+
+}  // namespace edgelimit
