@@ -34,8 +34,8 @@ union el_address {
   __be64 halves[2];
 };
 
-// A source: the first eight octets of an IPv6 address, or 0,0,255,255 and an IPv4 address.
-// Zero marks a free slot, so ::/64 is kept as 0,0,255,254,0,0,0,0.
+// The key of a source in the tables: the first eight octets of an IPv6 address, or 0,0,255,255 and
+// an IPv4 address. Zero marks a free slot, so ::/64 is kept as 0,0,255,254,0,0,0,0.
 union el_key {
   __u8 octets[8];
   __u64 bits;
@@ -60,17 +60,18 @@ struct el_source_set {
 
 // Set in a count once its source has passed the ceiling and proved not to be known, so that the
 // rest of that second's flood is dropped without looking the source up.
-#define EL_STRANGER (1U << 31)
+#define EL_NOT_KNOWN (1U << 31)
 
 union el_ceiling_window {
   struct {
-    __u32 count;  // with EL_STRANGER
+    __u32 count;  // with EL_NOT_KNOWN
     __u32 opened;
   } parts;
   __u64 bits;
 };
 
-// One second of packets from a source. Anyone can forge these, so they have tables of their own.
+// Counts one source's packets for a second. Anyone can forge a packet's source, so these counts are
+// kept apart from el_source.
 struct el_ceiling {
   union el_key key;
   union el_ceiling_window window;
@@ -99,10 +100,10 @@ struct el_settings {
   __u8 dry_run;
   __u8 has_denied;
   __u8 has_allowed;
-  // These two are for dumps, and decide nothing in the kernel.
+  // The two limits are here only for `dump kernel`. The kernel program does not read them.
   __u32 authenticated_per_minute;
   __u32 unauthenticated_per_minute;
-  __u32 block_after;  // 0 is off, as for the two ceilings
+  __u32 block_after;  // 0 turns this, or either ceiling below, off
   __u32 connections_per_second;
   __u32 packets_per_second;
   __u32 ceiling_mask;
@@ -192,7 +193,7 @@ EL_INLINE bool el_is_open(union el_ceiling_window window, __u32 now) {
 }
 
 EL_INLINE __u32 el_count_of(__u32 count) {
-  return count & ~EL_STRANGER;
+  return count & ~EL_NOT_KNOWN;
 }
 
 EL_INLINE bool el_is_known(const struct el_source* source, __s64 now_ns) {

@@ -25,14 +25,14 @@ EL_INLINE const struct el_source* el_find_source(const struct el_geometry* geome
 
 // The slot that counts `key`. A newcomer replaces the lightest of its set, so that sources that
 // send one forged packet each only push out one another. Returns NULL once it has done so.
-EL_INLINE struct el_ceiling* el_claim_ceiling(struct el_ceiling_set* set, __u64 key,
-                                              union el_ceiling_window fresh) {
+EL_INLINE struct el_ceiling* el_ceiling_slot(struct el_ceiling_set* set, __u64 key,
+                                             union el_ceiling_window fresh) {
 #pragma unroll
   for (int way = 0; way < EL_CEILING_WAYS; ++way) {
     if (set->ways[way].key.bits == key) return &set->ways[way];
   }
-  // The way rides in the low bits of the weight, which keeps the verifier to a single path.
-  // EL_STRANGER makes a flooder the last to be forgotten.
+  // The weight's low bits hold the slot's index, so that the verifier has one path to follow.
+  // EL_NOT_KNOWN makes a flooder the last to be forgotten.
   __u64 lightest = ~0ULL;
 #pragma unroll
   for (__u64 way = 0; way < EL_CEILING_WAYS; ++way) {

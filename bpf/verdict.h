@@ -56,37 +56,37 @@ EL_INLINE bool el_is_stray(void* context, const struct el_packet* packet) {
   return el_finds_listener(context, packet) && !el_is_in_transit(context, packet);
 }
 
-// A source as the tables know it, at one moment.
-struct el_sighting {
+// What the table lookups for one packet share: its source's key, the key's hash, and the time.
+struct el_lookup {
   __u64 key;
   __u64 hash;
   __s64 now_ns;
 };
 
 EL_INLINE bool el_source_is_blocked(const struct el_settings* settings,
-                                    const struct el_sighting* seen) {
-  if (settings->blocks_until_ns <= seen->now_ns) return false;
-  const struct el_source* source = el_find_source(&settings->geometry, seen->key, seen->hash);
-  return source && el_is_blocked(source, settings->block_after, seen->now_ns);
+                                    const struct el_lookup* lookup) {
+  if (settings->blocks_until_ns <= lookup->now_ns) return false;
+  const struct el_source* source = el_find_source(&settings->geometry, lookup->key, lookup->hash);
+  return source && el_is_blocked(source, settings->block_after, lookup->now_ns);
 }
 
 EL_INLINE bool el_is_under_ceiling(void* table, const struct el_settings* settings,
-                                   const struct el_sighting* seen, __u32 limit, __u32 packets) {
+                                   const struct el_lookup* lookup, __u32 limit, __u32 packets) {
   if (limit == 0) return true;
-  const __u32 index = el_ceiling_index(settings, seen->hash);
+  const __u32 index = el_ceiling_index(settings, lookup->hash);
   struct el_ceiling_set* set = bpf_map_lookup_elem(table, &index);
   if (!set) return true;
   const union el_ceiling_window fresh = {
-      .parts = {.count = packets, .opened = (__u64)seen->now_ns >> EL_CEILING_SHIFT}};
-  struct el_ceiling* slot = el_claim_ceiling(set, seen->key, fresh);
+      .parts = {.count = packets, .opened = (__u64)lookup->now_ns >> EL_CEILING_SHIFT}};
+  struct el_ceiling* slot = el_ceiling_slot(set, lookup->key, fresh);
   if (!slot || el_take(slot, fresh, limit)) return true;
   const union el_ceiling_window spent = {.bits = *(volatile __u64*)&slot->window.bits};
-  if (__builtin_expect(spent.parts.count & EL_STRANGER, true)) return false;
-  const struct el_source* source = el_find_source(&settings->geometry, seen->key, seen->hash);
-  if (source && el_is_known(source, seen->now_ns))
+  if (__builtin_expect(spent.parts.count & EL_NOT_KNOWN, true)) return false;
+  const struct el_source* source = el_find_source(&settings->geometry, lookup->key, lookup->hash);
+  if (source && el_is_known(source, lookup->now_ns))
     return el_take(slot, fresh, limit * EL_KNOWN_FACTOR);
   const union el_ceiling_window marked = {
-      .parts = {.count = spent.parts.count | EL_STRANGER, .opened = spent.parts.opened}};
+      .parts = {.count = spent.parts.count | EL_NOT_KNOWN, .opened = spent.parts.opened}};
   __sync_val_compare_and_swap(&slot->window.bits, spent.bits, marked.bits);
   return false;
 }
@@ -102,34 +102,34 @@ __noinline __u64 el_ipv6_sender_key(__be64 first_half, __be64 second_half, __be6
 EL_INLINE enum el_reason el_judge(void* context, const struct el_settings* settings,
                                   const struct el_packet* packet, enum el_shape shape,
                                   __u8 port_flags, __u32 packets) {
-  struct el_sighting seen;
-  seen.now_ns = (__s64)bpf_jiffies64() * settings->tick_ns + settings->clock_offset_ns;
+  struct el_lookup lookup;
+  lookup.now_ns = (__s64)bpf_jiffies64() * settings->tick_ns + settings->clock_offset_ns;
   const bool suspect = shape != EL_SEGMENT ||
-                       ((port_flags & EL_PORT_SHIM) && settings->blocks_until_ns > seen.now_ns);
+                       ((port_flags & EL_PORT_SHIM) && settings->blocks_until_ns > lookup.now_ns);
   if (__builtin_expect(settings->has_denied || (suspect && settings->has_allowed), false)) {
     const enum el_listing listing =
-        el_find_listing(packet->source.halves[0], packet->source.halves[1], seen.now_ns);
+        el_find_listing(packet->source.halves[0], packet->source.halves[1], lookup.now_ns);
     if (listing == EL_DENIED) return EL_DROPPED_DENIED;
     if (listing == EL_ALLOWED) return EL_PASSED;
   }
   if (!suspect || !settings->enabled) return EL_PASSED;
 
-  seen.key = packet->ipv6
-                 ? el_ipv6_sender_key(packet->source.halves[0], packet->source.halves[1],
-                                      settings->prefixes.ipv6_mask, settings->prefixes.ipv4_mask)
-                 : el_source_key(&packet->source, &settings->prefixes);
-  seen.hash = el_hash(seen.key, settings->geometry.secret);
+  lookup.key = packet->ipv6
+                   ? el_ipv6_sender_key(packet->source.halves[0], packet->source.halves[1],
+                                        settings->prefixes.ipv6_mask, settings->prefixes.ipv4_mask)
+                   : el_source_key(&packet->source, &settings->prefixes);
+  lookup.hash = el_hash(lookup.key, settings->geometry.secret);
   if (shape == EL_DATAGRAM) {
-    return el_is_under_ceiling(&el_datagrams, settings, &seen, settings->packets_per_second,
+    return el_is_under_ceiling(&el_datagrams, settings, &lookup, settings->packets_per_second,
                                packets)
                ? EL_PASSED
                : EL_DROPPED_PACKET_CEILING;
   }
-  if (el_source_is_blocked(settings, &seen)) {
+  if (el_source_is_blocked(settings, &lookup)) {
     return shape != EL_SEGMENT || el_is_stray(context, packet) ? EL_DROPPED_BLOCKED : EL_PASSED;
   }
   if (shape == EL_SEGMENT) return EL_PASSED;
-  return el_is_under_ceiling(&el_syns, settings, &seen, settings->connections_per_second, 1)
+  return el_is_under_ceiling(&el_syns, settings, &lookup, settings->connections_per_second, 1)
              ? EL_PASSED
              : EL_DROPPED_CONNECTION_CEILING;
 }

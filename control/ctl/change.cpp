@@ -1,4 +1,4 @@
-// The commands that change something.
+// The commands that change the daemon's state.
 #include <iostream>
 
 #include "base/file.h"

@@ -29,7 +29,7 @@ Client::Client(const Invocation& invocation) {
   }
   std::shared_ptr<grpc::ChannelCredentials> credentials;
   if (address.starts_with("unix:")) {
-    // gRPC would not say why it cannot connect.
+    // Tries the socket first, because gRPC would not say why it cannot connect.
     if (!connect_to(Endpoint::parse(address))) {
       if (errno == EACCES)
         throw Error("cannot use {}: {}; run as its owner, or join its group", address,

@@ -17,7 +17,7 @@ class NoDaemon : public Error {
   using Error::Error;
 };
 
-// Calls to the daemon. They throw what it says is wrong.
+// Makes calls to the daemon. A call that fails throws an Error with the daemon's message.
 class Client {
  public:
   explicit Client(const Invocation& invocation);
@@ -32,7 +32,7 @@ class Client {
     return reply;
   }
 
-  // `use` returns false to stop.
+  // Passes each reply of a streaming call to `use`, which returns false to cancel the call.
   template <class Request, class Reply, class Use>
   void stream(std::unique_ptr<grpc::ClientReader<Reply>> (Stub::*method)(grpc::ClientContext*,
                                                                          const Request&),

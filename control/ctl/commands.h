@@ -51,7 +51,7 @@ void roll_back(const Invocation& invocation);
 void attach(const Invocation& invocation);
 void detach(const Invocation& invocation);
 
-// One file each.
+// Each of these is in the file of its name.
 void top(const Invocation& invocation);
 void check(const Invocation& invocation);
 void simulate(const Invocation& invocation);

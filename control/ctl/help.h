@@ -4,7 +4,7 @@
 
 namespace edgelimit::ctl {
 
-// For the commands whose names start with those words; for none, an overview.
+// The help of the commands whose names start with `words`, or an overview if there are none.
 std::string help_text(std::string_view words);
 std::string manual_page();
 std::string bash_completion();

@@ -46,6 +46,13 @@ json::value repeated_value(const Message& message, const Field* field) {
   return map;
 }
 
+// A column's heading is its field's name, except where that name alone would say little.
+std::string heading_of(std::string_view field) {
+  std::string heading(field == "doors" ? "enforced_by" : field);
+  for (char& c : heading) c = c == '_' ? ' ' : static_cast<char>(std::toupper(c));
+  return heading;
+}
+
 }  // namespace
 
 json::object to_json(const Message& message) {
@@ -89,10 +96,7 @@ void RowPrinter::print(const std::vector<json::object>& rows) {
   std::vector<std::vector<std::string>> lines;
   if (widths_.empty()) {
     auto& header = lines.emplace_back();
-    for (const auto& field : rows.front()) {
-      std::string& name = header.emplace_back(field.key());
-      for (char& c : name) c = c == '_' ? ' ' : static_cast<char>(std::toupper(c));
-    }
+    for (const auto& field : rows.front()) header.push_back(heading_of(field.key()));
     widths_.resize(header.size());
   }
   for (const json::object& row : rows) {

@@ -1,4 +1,4 @@
-// The commands that only look.
+// The commands that report on the daemon and change nothing.
 #include <fmt/format.h>
 
 #include <iostream>

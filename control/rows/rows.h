@@ -1,4 +1,5 @@
-// Rows for people, shared by the daemon and by edgelimitctl when it reads the kernel itself.
+// Builds the rows of `dump`, for the daemon, and for edgelimitctl when it reads the BPF maps
+// itself.
 #pragma once
 
 #include <functional>
@@ -53,7 +54,7 @@ std::uint32_t seconds_left(const el_source& record, const Thresholds& thresholds
 // Everything in the maps, narrowed by the request's filter, state and limit.
 void dump_kernel(const KernelMaps& maps, const api::DumpRequest& request, RowSink& sink);
 
-// Empty for "never".
+// An ISO time, or empty for an entry that never expires.
 std::string expiry_text(WallTime time);
 
 }  // namespace edgelimit

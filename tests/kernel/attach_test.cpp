@@ -24,7 +24,7 @@ using ::testing::IsEmpty;
 using ::testing::ThrowsMessage;
 using enum AttachMode;
 
-// Another tool.
+// Stands for another tool that has a BPF program on the interface.
 class Neighbour {
  public:
   void attach_xdp(const std::string& device, std::uint32_t flags) {
@@ -92,7 +92,7 @@ class Attaching : public Sandboxed {
     run("ip link set " + far + " up");
   }
 
-  // As a daemon does.
+  // Sets up a Guard on these maps, as a starting daemon does.
   void start(KernelMaps maps) {
     guard_.emplace(std::move(maps));
     Config config = guarded_ports();

@@ -36,6 +36,7 @@ inline Packet datagram(const Address& from, std::uint16_t port = udp_port) {
   return Packet().ip(from).udp(port);
 }
 
+// One of the program's entry points, and the packets that it takes.
 struct Entry {
   const char* name;
   bool xdp;

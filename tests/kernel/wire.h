@@ -5,9 +5,9 @@
 #include <linux/if_packet.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 
+#include "tests/kernel/pinned_thread.h"
 #include "tests/kernel/rig.h"
 #include "tests/kernel/sandbox.h"
 
@@ -57,23 +57,6 @@ class Wire {
   bool delivers(const Packet& packet) const { return send(packet) && arrivals() == 1; }
 
  private:
-  // Packets stay in order only if one CPU sends them all.
-  class OneCpu {
-   public:
-    OneCpu() {
-      ::sched_getaffinity(0, sizeof(before_), &before_);
-      cpu_set_t one{};
-      CPU_SET(::sched_getcpu(), &one);
-      ::sched_setaffinity(0, sizeof(one), &one);
-    }
-    OneCpu(const OneCpu&) = delete;
-    OneCpu& operator=(const OneCpu&) = delete;
-    ~OneCpu() { ::sched_setaffinity(0, sizeof(before_), &before_); }
-
-   private:
-    cpu_set_t before_{};
-  };
-
   // Bound to one protocol, it gets packets after TC has run; bound to all, it would before.
   static Fd packet_socket(const std::string& device, std::uint16_t protocol) {
     Fd fd(::socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
@@ -87,7 +70,7 @@ class Wire {
     return fd;
   }
 
-  OneCpu one_cpu_;
+  PinnedThread pinned_;  // packets stay in order only if one CPU sends them all
   Fd sender_;
   Fd receiver_;
   bool ethernet_ = true;

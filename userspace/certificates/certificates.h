@@ -5,8 +5,8 @@
 namespace edgelimit {
 
 // The dates of every certificate that a configuration serves or presents, with their chains. They
-// are read once, as the certificates themselves are, so they stay true of what is in use when a
-// file is replaced.
+// are read once, as the certificates themselves are, so they still describe the certificate in use
+// after its file has been replaced.
 class Certificates {
  public:
   static constexpr Nanos notice = 14 * 24h;

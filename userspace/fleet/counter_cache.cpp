@@ -5,9 +5,9 @@ namespace {
 
 // All the nodes' leases together hold at most 1% of a limit. A leaky bucket is never leased,
 // because permits that are used late would add up to more than its burst.
-std::uint32_t largest_lease(const Limit& limit, const SharedCounters::Wish& wish) {
-  const std::uint32_t largest = limit.permits / (100 * wish.sharers);
-  return limit.kind == Kind::leaky || wish.peek || largest / 4 < wish.cost ? 0 : largest;
+std::uint32_t largest_lease(const Limit& limit, const SharedCounters::PermitRequest& wanted) {
+  const std::uint32_t largest = limit.permits / (100 * wanted.sharers);
+  return limit.kind == Kind::leaky || wanted.peek || largest / 4 < wanted.cost ? 0 : largest;
 }
 
 // Half of the 1/60 by which a sliding permit may be late; the server's buckets take the other half.
@@ -34,14 +34,14 @@ void CounterCache::Shard::end_lease(Entry& entry) {
   entry.lease = {};
 }
 
-std::optional<Grant> CounterCache::take(const SharedCounter& counter, SharedCounters::Wish& wish,
-                                        Instant now) {
-  const std::uint32_t largest = largest_lease(counter.limit, wish);
+std::optional<Grant> CounterCache::take(const SharedCounter& counter,
+                                        SharedCounters::PermitRequest& wanted, Instant now) {
+  const std::uint32_t largest = largest_lease(counter.limit, wanted);
   Shard& shard = shard_of(counter.key);
   const std::scoped_lock lock(shard.mutex);
   Entry* entry =
       largest != 0 || shard.entries.contains(counter.key) ? shard.entry_for(counter) : nullptr;
-  if (entry == nullptr || wish.peek) return std::nullopt;
+  if (entry == nullptr || wanted.peek) return std::nullopt;
 
   const Nanos period = lease_time(counter.limit);
   if (now >= entry->period_ends) {
@@ -50,45 +50,46 @@ std::optional<Grant> CounterCache::take(const SharedCounter& counter, SharedCoun
     entry->period_ends = now + period;
   }
   const std::uint32_t demand = std::max(entry->demand, entry->earlier_demand);
-  entry->demand = std::min(entry->demand + std::min(wish.cost, largest), largest);
+  entry->demand = std::min(entry->demand + std::min(wanted.cost, largest), largest);
 
   Grant& lease = entry->lease;
-  if (now < entry->lease_ends && lease.permits >= wish.cost) {
-    Grant grant{lease.reading, wish.cost, lease.mark};
+  if (now < entry->lease_ends && lease.permits >= wanted.cost) {
+    Grant grant{lease.reading, wanted.cost, lease.mark};
     grant.reading.reset = std::max(entry->reset_at - now, 0ns);
-    lease.permits -= wish.cost;
-    lease.reading.remaining -= std::min(wish.cost, lease.reading.remaining);
+    lease.permits -= wanted.cost;
+    lease.reading.remaining -= std::min(wanted.cost, lease.reading.remaining);
     return grant;
   }
-  if (now < entry->refused_until && wish.cost >= entry->refused_cost) {
+  if (now < entry->refused_until && wanted.cost >= entry->refused_cost) {
     const Nanos wait = entry->refused_until - now;
     return Grant{{.admits = false, .retry_after = wait, .reset = wait}};
   }
   if (demand != 0 && !std::exchange(entry->asking, true)) {
-    wish.extra = std::min(2 * demand, largest);
-    wish.lease = period;
+    wanted.extra = std::min(2 * demand, largest);
+    wanted.lease = period;
   }
   return std::nullopt;
 }
 
-void CounterCache::record(const SharedCounter& counter, const SharedCounters::Wish& wish,
+void CounterCache::record(const SharedCounter& counter, const SharedCounters::PermitRequest& wanted,
                           const std::optional<Grant>& grant, Instant asked, Instant now) {
   const bool refused = grant && !grant->reading.admits;
-  if (wish.peek || (!refused && wish.lease == 0ns)) return;
+  if (wanted.peek || (!refused && wanted.lease == 0ns)) return;
   Shard& shard = shard_of(counter.key);
   const std::scoped_lock lock(shard.mutex);
   Entry* entry = shard.entry_for(counter);
   if (entry == nullptr) return;
-  if (wish.lease != 0ns) entry->asking = false;
+  if (wanted.lease != 0ns) entry->asking = false;
   if (refused) {
     entry->refused_until = now + grant->reading.retry_after;
-    entry->refused_cost = wish.cost;
-  } else if (grant && grant->permits > wish.cost) {
+    entry->refused_cost = wanted.cost;
+  } else if (grant && grant->permits > wanted.cost) {
     shard.end_lease(*entry);
     entry->lease = *grant;
-    entry->lease.permits -= wish.cost;
-    entry->lease.reading.remaining -= wish.cost;
-    // Counted from the question, so it ends here no later than it does on the server.
+    entry->lease.permits -= wanted.cost;
+    entry->lease.reading.remaining -= wanted.cost;
+    // The lease is timed from when it was asked for, so it ends here no later than it does on the
+    // server.
     entry->lease_ends = asked + grant->lease;
     entry->reset_at = now + grant->reading.reset;
   }

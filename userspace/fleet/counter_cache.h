@@ -11,7 +11,7 @@ namespace edgelimit {
 // refusals that still stand, and what it admitted while it could not ask. Safe on any thread.
 class CounterCache {
  public:
-  // Permits to hand back, or with a `mark` of 0, to report.
+  // Permits to hand back to Redis or, if `mark` is 0, permits that were spent without asking it.
   struct Settlement {
     SharedCounter counter;
     std::uint32_t permits;
@@ -19,10 +19,11 @@ class CounterCache {
     Instant matters_until{};
   };
 
-  // The answer, if a lease or a standing refusal gives it. Otherwise `wish` says what to ask for.
-  std::optional<Grant> take(const SharedCounter& counter, SharedCounters::Wish& wish, Instant now);
-  // Keeps what is left of `grant` after the wish's cost. `asked` is when the question was sent.
-  void record(const SharedCounter& counter, const SharedCounters::Wish& wish,
+  // The answer, if a lease or a standing refusal gives it. Otherwise `wanted` says what to ask for.
+  std::optional<Grant> take(const SharedCounter& counter, SharedCounters::PermitRequest& wanted,
+                            Instant now);
+  // Keeps what is left of `grant` after `wanted.cost`. `asked` is when the command was sent.
+  void record(const SharedCounter& counter, const SharedCounters::PermitRequest& wanted,
               const std::optional<Grant>& grant, Instant asked, Instant now);
   // False if there is no lease with that mark to put them back in.
   bool put_back(const SharedCounter& counter, std::uint32_t permits, std::int64_t mark);
@@ -44,7 +45,7 @@ class CounterCache {
     Grant lease{};  // `permits` is what is left of it
     Instant lease_ends{};
     Instant reset_at{};
-    bool asking = false;       // for a lease; one question at a time does
+    bool asking = false;       // a request for a lease is on its way to Redis
     std::uint32_t demand = 0;  // permits wanted in this lease period, and in the one before
     std::uint32_t earlier_demand = 0;
     Instant period_ends{};

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t page_size = 500;  // as in feed.lua
 constexpr std::size_t max_unposted = 100'000;
 
-const Script& board_script() {
+const Script& feed_script() {
   static const Script script(
 #include "feed.lua.inc"
   );
@@ -58,7 +58,7 @@ void FleetFeed::post_known(std::uint64_t source) {
   post(known, fmt::format("{:x}", source));
 }
 
-// In pages, because Redis serves no counter while a script runs.
+// Posts a page at a time, because Redis serves no counter while a script runs.
 void FleetFeed::post_changes(std::vector<FleetChange> batch, std::function<void(bool)> done) {
   Command posts;
   for (; !batch.empty() && posts.size() < 3 * page_size; batch.pop_back()) {
@@ -81,7 +81,7 @@ void FleetFeed::call(const Command& posts, OnReply on_reply) {
                     fmt::to_string(known_for_ / 1s)};
   for (const std::int64_t cursor : cursors_) arguments.push_back(fmt::to_string(cursor));
   arguments.insert(arguments.end(), posts.begin(), posts.end());
-  redis_.run(board_script(), keys_, arguments, std::move(on_reply));
+  redis_.run(feed_script(), keys_, arguments, std::move(on_reply));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the next round starts from a later reply

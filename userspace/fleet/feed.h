@@ -27,7 +27,7 @@ class FleetFeed {
   void describe_node(std::string description, Nanos known_for);
   void post_event(std::string event);
   void post_known(std::uint64_t source);
-  // They are not kept for another try.
+  // `done` learns whether Redis took them all. Unlike other posts, they are not kept for a retry.
   void post_changes(std::vector<FleetChange> batch, std::function<void(bool)> done);
 
   // Starts a round trip unless one is under way.

@@ -1,4 +1,4 @@
--- The board on which nodes post what the others should know. Each topic is a sorted set whose
+-- The feed on which nodes post what the others should know. Each topic is a sorted set whose
 -- scores are posting times in microseconds, so a node catches up by reading on from its last one.
 --
 -- KEYS: meta, nodes, change values, then one set for each topic: events, known, changes.
@@ -15,7 +15,7 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 local function digits(number) return string.format('%d', number) end
 
--- A new epoch tells the nodes that the server has lost the board, and that they must post again.
+-- A new epoch tells the nodes that the server has lost the feed, and that they must post again.
 -- A replica that took over may have missed posts too, and its run id is different.
 local run = (redis.pcall('INFO', 'server') or '')
 run = type(run) == 'string' and run:match('run_id:(%x+)') or ''

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "fleet/member.h"
+#include "fleet/fleet_state.h"
 
 namespace edgelimit {
 namespace {
@@ -39,8 +39,8 @@ class Confirmation {
 
 }  // namespace
 
-Fleet::Member::Member(const Config::Fleet& config, std::string node_id, Limiter& its_limiter,
-                      Callbacks callbacks)
+Fleet::State::State(const Config::Fleet& config, std::string node_id, Limiter& its_limiter,
+                    Callbacks callbacks)
     : limiter(its_limiter),
       key_secret(fingerprint(config.name)),
       node_name(config.node.empty() ? host_name() : config.node),
@@ -65,15 +65,15 @@ Fleet::Member::Member(const Config::Fleet& config, std::string node_id, Limiter&
   ticker.wake();
 }
 
-void Fleet::Member::give_back(const SharedCounter& counter, std::uint32_t permits,
-                              std::int64_t mark) {
+void Fleet::State::give_back(const SharedCounter& counter, std::uint32_t permits,
+                             std::int64_t mark) {
   if (stopped || cache.put_back(counter, permits, mark)) return;
   loop.post([this, settlement = CounterCache::Settlement{counter, permits, mark}] {
     settle(settlement);
   });
 }
 
-void Fleet::Member::settle(const CounterCache::Settlement& settlement) {
+void Fleet::State::settle(const CounterCache::Settlement& settlement) {
   if (settlement.mark == 0) {
     counters.add(settlement.counter, settlement.permits, [this, settlement] {
       cache.owe(settlement.counter, settlement.permits, settlement.matters_until, loop.now());
@@ -87,9 +87,9 @@ void Fleet::Member::settle(const CounterCache::Settlement& settlement) {
                   });
 }
 
-void Fleet::Member::tick() {
+void Fleet::State::tick() {
   const Instant now = loop.now();
-  // First, so that a tick cut short by a failed allocation is not the last.
+  // The timer is set first, so that a tick cut short by a failed allocation is not the last.
   tick_timer.wake_at(now + tick_interval);
   if (stop_at && now >= *stop_at) loop.stop();
   redis.tick(timeout);
@@ -119,25 +119,25 @@ void Fleet::Member::tick() {
   status = {std::move(problem), feed.nodes(), redis.commands_sent(), admitted_alone};
 }
 
-void Fleet::Member::on_event(std::string_view event, Nanos age) {
+void Fleet::State::on_event(std::string_view event, Nanos age) {
   const std::string_view type = take_until(event, ' ');
-  const std::uint64_t subject = parse_number<std::uint64_t>(take_until(event, ' '), 16).value_or(0);
-  if (subject == 0) return;
-  if (type == "free") cache.lift_refusal(subject);
+  const std::uint64_t key = parse_number<std::uint64_t>(take_until(event, ' '), 16).value_or(0);
+  if (key == 0) return;
+  if (type == "free") cache.lift_refusal(key);
   if (type == "reset") {
-    cache.forget(subject);
-    limiter.sources().forget({subject});
-    limiter.forget(subject, Now::read());
+    cache.forget(key);
+    limiter.sources().forget({key});
+    limiter.forget(key, Now::read());
   }
   const std::chrono::milliseconds duration{parse_number<std::int32_t>(event).value_or(0)};
   // Its own blocks come back to a node too, and one that it has lifted since must stay lifted.
-  if (type == "block" && duration > age && own_blocks.erase(subject) == 0) {
-    limiter.sources().block({subject}, duration - age, loop.now());
-    on_block({subject}, duration - age);
+  if (type == "block" && duration > age && own_blocks.erase(key) == 0) {
+    limiter.sources().block({key}, duration - age, loop.now());
+    on_block({key}, duration - age);
   }
 }
 
-void Fleet::Member::on_new_epoch() {
+void Fleet::State::on_new_epoch() {
   troubled_at = loop.now();
   own_blocks.clear();
   SourceTable& sources = limiter.sources();
@@ -152,61 +152,60 @@ void Fleet::Member::on_new_epoch() {
 
 Fleet::Fleet(const Config::Fleet& config, std::string node_id, Limiter& limiter,
              Callbacks callbacks)
-    : member_(std::make_unique<Member>(config, std::move(node_id), limiter, std::move(callbacks))) {
-}
+    : state_(std::make_unique<State>(config, std::move(node_id), limiter, std::move(callbacks))) {}
 
 Fleet::~Fleet() {
-  member_->stopped = true;
+  state_->stopped = true;
 }
 
 void Fleet::run() {
-  member_->loop.run();
+  state_->loop.run();
 }
 
 void Fleet::stop() {
-  member_->loop.post([&member = *member_] {
-    member.stop_at = member.loop.now() + 100ms;
+  state_->loop.post([&state = *state_] {
+    state.stop_at = state.loop.now() + 100ms;
     const auto always = [](const SharedCounter&) { return true; };
     for (int quarter = 0; quarter < 4; ++quarter) {
-      for (const auto& settlement : member.cache.sweep(member.loop.now() + 2s, always))
-        member.settle(settlement);
+      for (const auto& settlement : state.cache.sweep(state.loop.now() + 2s, always))
+        state.settle(settlement);
     }
-    member.feed.leave();
+    state.feed.leave();
   });
 }
 
 void Fleet::configure(const Config& config, const std::string& policy_version) {
-  member_->timeout = config.fleet.timeout;
-  member_->loop.post([&member = *member_, policy_version, known_for = config.kernel.known_for] {
-    member.known_for = known_for;
-    member.feed.describe_node(policy_version + " " + member.node_name, known_for);
+  state_->timeout = config.fleet.timeout;
+  state_->loop.post([&state = *state_, policy_version, known_for = config.kernel.known_for] {
+    state.known_for = known_for;
+    state.feed.describe_node(policy_version + " " + state.node_name, known_for);
   });
 }
 
 FleetStatus Fleet::status() {
-  const std::scoped_lock lock(member_->status_mutex);
-  return member_->status;
+  const std::scoped_lock lock(state_->status_mutex);
+  return state_->status;
 }
 
 const std::string& Fleet::node_name() const {
-  return member_->node_name;
+  return state_->node_name;
 }
 
 void Fleet::announce_block(Source source, Nanos duration) {
-  member_->loop.post([&member = *member_, source, duration] {
-    if (member.redis.problem().empty()) member.own_blocks.insert(source.key);
-    member.feed.post_event(fmt::format("block {:x} {}", source.key, duration / 1ms));
-    member.feed.exchange();
+  state_->loop.post([&state = *state_, source, duration] {
+    if (state.redis.problem().empty()) state.own_blocks.insert(source.key);
+    state.feed.post_event(fmt::format("block {:x} {}", source.key, duration / 1ms));
+    state.feed.exchange();
   });
 }
 
 void Fleet::announce_known(Source source) {
-  member_->loop.post([&feed = member_->feed, source] { feed.post_known(source.key); });
+  state_->loop.post([&feed = state_->feed, source] { feed.post_known(source.key); });
 }
 
 std::future<bool> Fleet::announce_changes(std::vector<FleetChange> changes) {
   const auto result = std::make_shared<Confirmation>();
-  member_->loop.post([&feed = member_->feed, changes = std::move(changes), result] {
+  state_->loop.post([&feed = state_->feed, changes = std::move(changes), result] {
     feed.post_changes(changes, [result](bool posted) { result->give(posted); });
   });
   return result->future();
@@ -214,12 +213,12 @@ std::future<bool> Fleet::announce_changes(std::vector<FleetChange> changes) {
 
 std::future<bool> Fleet::forget(std::uint64_t owner) {
   const auto result = std::make_shared<Confirmation>();
-  member_->loop.post([&member = *member_, owner, result] {
-    member.counters.forget(owner, [&member, owner, result](bool complete) {
-      if (!member.stopped) {
-        member.cache.forget(owner);
-        member.feed.post_event(fmt::format("reset {:x}", owner));
-        member.feed.exchange();
+  state_->loop.post([&state = *state_, owner, result] {
+    state.counters.forget(owner, [&state, owner, result](bool complete) {
+      if (!state.stopped) {
+        state.cache.forget(owner);
+        state.feed.post_event(fmt::format("reset {:x}", owner));
+        state.feed.exchange();
       }
       result->give(complete);
     });

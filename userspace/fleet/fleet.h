@@ -27,7 +27,7 @@ struct FleetStatus {
 // the other members may be called from any.
 class Fleet final : public FleetAccess {
  public:
-  // Called on the fleet's thread, so they must not block.
+  // The callbacks run on the fleet's thread, so they must not block.
   struct Callbacks {
     std::function<void(std::vector<FleetChange>)> on_changes;
     std::function<void(Source, Nanos)> on_block;  // earned on another node
@@ -56,9 +56,9 @@ class Fleet final : public FleetAccess {
 
  private:
   friend class RedisReservation;
-  struct Member;
+  struct State;
 
-  std::unique_ptr<Member> member_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace edgelimit

@@ -46,18 +46,18 @@ struct RedisClient::Call {
 
 RedisClient::RedisClient(Loop& loop, const Config::Fleet& config)
     : loop_(loop),
-      model_(config.redis.at(0)),
+      url_template_(config.redis.at(0)),
       master_name_(config.sentinel_master),
       tls_(RedisTls::of(config)),
       owners_(slot_count) {
-  if (!config.password_file.empty()) model_.password = trim(read_file(config.password_file));
+  if (!config.password_file.empty()) url_template_.password = trim(read_file(config.password_file));
   for (const RedisUrl& url : config.redis) {
     if (master_name_.empty()) {
       seeds_.push_back(&connection_to(url.host, url.port));
     } else {
       RedisUrl own = url;
       if (own.password.empty())
-        std::tie(own.user, own.password) = std::tie(model_.user, model_.password);
+        std::tie(own.user, own.password) = std::tie(url_template_.user, url_template_.password);
       sentinels_.push_back(
           std::make_unique<RedisConnection>(loop, own, tls_ ? &*tls_ : nullptr, true));
       seeds_.push_back(sentinels_.back().get());
@@ -66,7 +66,7 @@ RedisClient::RedisClient(Loop& loop, const Config::Fleet& config)
 }
 
 RedisConnection& RedisClient::connection_to(const std::string& host, std::uint16_t port) {
-  RedisUrl url = model_;
+  RedisUrl url = url_template_;
   url.host = host;
   url.port = port;
   return servers_.try_emplace({host, port}, loop_, url, tls_ ? &*tls_ : nullptr, false)
@@ -154,7 +154,7 @@ void RedisClient::discover() {
   if (master_name_.empty()) candidates.insert(candidates.end(), masters_.begin(), masters_.end());
   std::erase_if(candidates, [](const RedisConnection* each) { return !each->is_ready(); });
   if (candidates.empty()) return;
-  // Staying with one informant avoids flapping between two that disagree for a moment.
+  // Asking the same server each time avoids flapping between two that disagree for a moment.
   if (!candidates[next_seed_ % candidates.size()]->is_responsive()) ++next_seed_;
   RedisConnection* asked = candidates[next_seed_ % candidates.size()];
   next_discovery_ = loop_.now() + discovery_interval;

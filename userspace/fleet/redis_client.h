@@ -46,7 +46,7 @@ class RedisClient {
   void assign_all(RedisConnection& master);
 
   Loop& loop_;
-  RedisUrl model_;  // the scheme and credentials of every data server
+  RedisUrl url_template_;  // the scheme and credentials of every data server
   std::string master_name_;
   std::optional<RedisTls> tls_;
   std::vector<std::unique_ptr<RedisConnection>> sentinels_;

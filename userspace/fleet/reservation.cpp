@@ -1,35 +1,37 @@
 #include "fleet/reservation.h"
 
-#include "fleet/member.h"
+#include "fleet/fleet_state.h"
 #include "limiter/counter_key.h"
 
 namespace edgelimit {
 
+// The part of a reservation that concerns one fleet rule's counter.
 struct RedisReservation::Part {
   std::size_t demand;
   std::uint64_t rule_id;
   SharedCounter counter;
-  SharedCounters::Wish wish;
+  SharedCounters::PermitRequest wanted;
   std::optional<Grant> grant;  // none while unanswered, or if Redis is out of reach
   bool owed = false;
-  Instant matters_until{};   // once it is charged
-  bool remembers = true;     // a refusal, in the cache
+  Instant matters_until{};   // once charged: when its window has passed
+  bool remembers = true;     // whether a refusal may be kept in the cache
   bool may_be_open = false;  // a full counter may be full of attempts in progress
   bool undecided = false;    // refused, and not yet known to be full of failures
 
   // Redis cannot tell an attempt in progress from a failure, so failures are also added to a
   // counter of their own. It is read only to choose between waiting and refusing.
   SharedCounter failures() const { return {~counter.key, counter.owner, counter.limit}; }
-  bool holds_permits() const { return grant && grant->permits != 0 && !wish.peek; }
+  bool holds_permits() const { return grant && grant->permits != 0 && !wanted.peek; }
 };
 
-// The parts that Redis must answer. Permits that arrive when nobody is waiting for them go back.
-class RedisReservation::Question : public std::enable_shared_from_this<Question> {
+// Asks Redis for the parts that the cache could not answer, and wakes the request when all are
+// answered or the time is up. Permits that arrive when nobody is waiting for them go back.
+class RedisReservation::Query : public std::enable_shared_from_this<Query> {
  public:
-  Question(Fleet::Member& member, std::vector<Part> parts, std::function<void()> wake)
-      : member_(member), parts_(std::move(parts)), wake_(std::move(wake)), open_(parts_.size()) {}
+  Query(Fleet::State& fleet, std::vector<Part> parts, std::function<void()> wake)
+      : fleet_(fleet), parts_(std::move(parts)), wake_(std::move(wake)), open_(parts_.size()) {}
 
-  // On the fleet's thread, like everything but `collect`.
+  // Every member but `collect` runs on the fleet's thread.
   void ask(Instant deadline) {
     try {
       alarm_ = std::make_unique<Alarm>(shared_from_this(), deadline);
@@ -38,10 +40,10 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
       return;
     }
     for (std::size_t i = 0; i < parts_.size(); ++i) {
-      if (member_.counters.is_reachable(parts_[i].counter)) {
+      if (fleet_.counters.is_reachable(parts_[i].counter)) {
         ask_counter(i, parts_[i]);
       } else {
-        answer(i, parts_[i], member_.loop.now());
+        answer(i, parts_[i], fleet_.loop.now());
       }
     }
   }
@@ -54,27 +56,27 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
   }
 
  private:
-  // It keeps the question alive, so that its timer is always cancelled on the fleet's thread, even
+  // It keeps the query alive, so that its timer is always cancelled on the fleet's thread, even
   // if an answer is lost to a failed allocation.
   struct Alarm final : Wakeable {
-    Alarm(std::shared_ptr<Question> its_question, Instant deadline)
-        : question(std::move(its_question)), timer(question->member_.loop, *this) {
+    Alarm(std::shared_ptr<Query> its_query, Instant deadline)
+        : query(std::move(its_query)), timer(query->fleet_.loop, *this) {
       timer.wake_at(deadline);
     }
     void wake() override {
-      const std::shared_ptr<Question> asked = question;
+      const std::shared_ptr<Query> asked = query;
       asked->alarm_.reset();
       asked->notify();
     }
 
-    std::shared_ptr<Question> question;
+    std::shared_ptr<Query> query;
     Timer timer;
   };
 
   void ask_counter(std::size_t index, const Part& part) {
-    member_.counters.take(
-        part.counter, part.wish,
-        [self = shared_from_this(), index, part, asked = member_.loop.now()](
+    fleet_.counters.take(
+        part.counter, part.wanted,
+        [self = shared_from_this(), index, part, asked = fleet_.loop.now()](
             const std::optional<Grant>& grant) { self->on_counter(index, part, grant, asked); });
   }
 
@@ -84,10 +86,10 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
     if (grant) part.undecided = refused && part.may_be_open;
     // A refusal must count even if the time runs out before the next answer.
     if (refused) store(index, part);
-    if (refused && part.wish.peek && part.remembers) {
+    if (refused && part.wanted.peek && part.remembers) {
       // Redis announces freed permits only after it has refused a real request, and only then is
       // it safe to remember the refusal.
-      part.wish.peek = false;
+      part.wanted.peek = false;
       ask_counter(index, part);
     } else if (refused && part.undecided) {
       ask_failures(index, part, asked);
@@ -98,8 +100,8 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
   }
 
   void ask_failures(std::size_t index, Part part, Instant asked) {
-    member_.counters.take(
-        part.failures(), {.cost = part.wish.cost, .peek = true},
+    fleet_.counters.take(
+        part.failures(), {.cost = part.wanted.cost, .peek = true},
         [self = shared_from_this(), index, part, asked](const std::optional<Grant>& grant) mutable {
           // Failures that lapse much sooner than the refusal belong to an earlier window.
           part.undecided = !grant || grant->reading.admits ||
@@ -108,7 +110,7 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
         });
   }
 
-  // False if it comes too late.
+  // Keeps an answer for `collect`. False if that has been called already.
   bool store(std::size_t index, const Part& part) {
     const std::scoped_lock lock(mutex_);
     if (!collected_) parts_[index] = part;
@@ -117,11 +119,11 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
 
   void answer(std::size_t index, Part part, Instant asked) {
     const bool late = !store(index, part);
-    member_.cache.record(part.counter, part.wish,
-                         part.remembers && !part.undecided ? part.grant : std::nullopt, asked,
-                         member_.loop.now());
+    fleet_.cache.record(part.counter, part.wanted,
+                        part.remembers && !part.undecided ? part.grant : std::nullopt, asked,
+                        fleet_.loop.now());
     if (late && part.holds_permits())
-      member_.give_back(part.counter, part.wish.cost, part.grant->mark);
+      fleet_.give_back(part.counter, part.wanted.cost, part.grant->mark);
     if (--open_ != 0) return;
     alarm_.reset();
     notify();
@@ -131,7 +133,7 @@ class RedisReservation::Question : public std::enable_shared_from_this<Question>
     if (wake_) std::exchange(wake_, nullptr)();
   }
 
-  Fleet::Member& member_;
+  Fleet::State& fleet_;
   std::mutex mutex_;
   std::vector<Part> parts_;
   bool collected_ = false;
@@ -144,7 +146,7 @@ std::unique_ptr<FleetReservation> Fleet::make_reservation() {
   return std::make_unique<RedisReservation>(*this);
 }
 
-RedisReservation::RedisReservation(Fleet& fleet) : member_(fleet.member_.get()) {}
+RedisReservation::RedisReservation(Fleet& fleet) : fleet_(fleet.state_.get()) {}
 
 RedisReservation::~RedisReservation() {
   clear();
@@ -162,49 +164,48 @@ bool RedisReservation::begin(const Facts& facts, std::span<Demand> demands, Inst
     const CounterKey key(*demand.rule, facts, demand.route, demand.principal);
     Part part{i,
               demand.rule->id,
-              {key.hash(member_->key_secret), key.owner(), demand.limit()},
+              {key.hash(fleet_->key_secret), key.owner(), demand.limit()},
               {.cost = demand.cost,
-               .sharers = member_->sharers.load(std::memory_order_relaxed),
+               .sharers = fleet_->sharers.load(std::memory_order_relaxed),
                .peek = purpose == Purpose::explain},
               {}};
     part.remembers = purpose != Purpose::explain;
     part.may_be_open = demand.role != Role::counted &&
-                       (!overdue || member_->limiter.open_attempts().any(demand.key));
-    part.grant = member_->cache.take(part.counter, part.wish, now);
+                       (!overdue || fleet_->limiter.open_attempts().any(demand.key));
+    part.grant = fleet_->cache.take(part.counter, part.wanted, now);
     refused_ |= part.grant && !part.grant->reading.admits && !demand.rule->dry_run;
     (part.grant ? parts_ : unanswered).push_back(part);
   }
   for (Part& part : unanswered) {
     if (!refused_ && demands[part.demand].role != Role::onlooker) continue;
     // It will not be charged, so any lease that the cache wanted is left to another request.
-    member_->cache.record(part.counter, part.wish, std::nullopt, now, now);
-    part.wish = {.cost = part.wish.cost, .sharers = part.wish.sharers, .peek = true};
+    fleet_->cache.record(part.counter, part.wanted, std::nullopt, now, now);
+    part.wanted = {.cost = part.wanted.cost, .sharers = part.wanted.sharers, .peek = true};
   }
   if (unanswered.empty() || (refused_ && !may_ask_though_refused(facts, now))) {
     parts_.insert(parts_.end(), unanswered.begin(), unanswered.end());
     settle(demands);
     return true;
   }
-  question_ = std::make_shared<Question>(*member_, std::move(unanswered), waker());
-  member_->loop.post([question = question_, deadline = now + member_->timeout.load()] {
-    question->ask(deadline);
-  });
+  query_ = std::make_shared<Query>(*fleet_, std::move(unanswered), waker());
+  fleet_->loop.post(
+      [query = query_, deadline = now + fleet_->timeout.load()] { query->ask(deadline); });
   return false;
 }
 
-// A client that keeps being refused costs Redis one question a second, after its first few.
+// A client that keeps being refused costs Redis one query a second, after its first few.
 bool RedisReservation::may_ask_though_refused(const Facts& facts, Instant now) {
-  static const Rule questions("(questions)",
-                              {.kind = Kind::leaky, .permits = 8, .window = 1s, .delay = 7},
-                              {KeyPart::principal});
-  Demand demand{&questions, questions.limit.permits};
+  static const Rule queries("(questions)",
+                            {.kind = Kind::leaky, .permits = 8, .window = 1s, .delay = 7},
+                            {KeyPart::principal});
+  Demand demand{&queries, queries.limit.permits};
   Ticket unused;
-  member_->limiter.decide(facts, {&demand, 1}, {now, {}}, Spend::permits, unused);
+  fleet_->limiter.decide(facts, {&demand, 1}, {now, {}}, Spend::permits, unused);
   return demand.charged;
 }
 
 void RedisReservation::resume(std::span<Demand> demands) {
-  for (const Part& part : std::exchange(question_, nullptr)->collect()) parts_.push_back(part);
+  for (const Part& part : std::exchange(query_, nullptr)->collect()) parts_.push_back(part);
   settle(demands);
 }
 
@@ -219,7 +220,7 @@ void RedisReservation::settle(std::span<Demand> demands) {
       assume_room(demand);
     } else {
       demand.settled.reset();
-      demand.sharers = part.wish.sharers;
+      demand.sharers = part.wanted.sharers;
       unavailable_ |= demand.rule->fails_closed && !demand.rule->dry_run;
     }
   }
@@ -238,23 +239,23 @@ void RedisReservation::conclude(std::span<const Demand> demands, Instant now) {
                                                           : demands[part.demand].reading.reset);
     if (part.grant) continue;
     alone = part.owed = true;
-    member_->cache.owe(part.counter, part.wish.cost, part.matters_until, now);
+    fleet_->cache.owe(part.counter, part.wanted.cost, part.matters_until, now);
   }
-  if (alone) member_->admitted_alone.fetch_add(1, std::memory_order_relaxed);
+  if (alone) fleet_->admitted_alone.fetch_add(1, std::memory_order_relaxed);
 }
 
 void RedisReservation::settle_attempt(std::uint64_t rule_id, bool failed, Instant now) {
   for (Part& part : parts_) {
     if (part.rule_id != rule_id) continue;
-    const std::uint32_t cost = part.wish.cost;
+    const std::uint32_t cost = part.wanted.cost;
     if (!failed) {
       hand_back(part);
-      if (part.owed) member_->cache.owe(part.counter, -std::int64_t{cost}, now, now);
+      if (part.owed) fleet_->cache.owe(part.counter, -std::int64_t{cost}, now, now);
     } else if (part.owed) {
-      member_->cache.owe(part.failures(), cost, part.matters_until, now);
-    } else if (part.holds_permits() && !member_->stopped) {
+      fleet_->cache.owe(part.failures(), cost, part.matters_until, now);
+    } else if (part.holds_permits() && !fleet_->stopped) {
       const CounterCache::Settlement failure{part.failures(), cost, 0, part.matters_until};
-      member_->loop.post([member = member_, failure] { member->settle(failure); });
+      fleet_->loop.post([fleet = fleet_, failure] { fleet->settle(failure); });
     }
     part.grant.reset();
     part.owed = false;
@@ -262,13 +263,13 @@ void RedisReservation::settle_attempt(std::uint64_t rule_id, bool failed, Instan
 }
 
 void RedisReservation::hand_back(Part& part) {
-  if (part.holds_permits()) member_->give_back(part.counter, part.wish.cost, part.grant->mark);
+  if (part.holds_permits()) fleet_->give_back(part.counter, part.wanted.cost, part.grant->mark);
   part.grant.reset();
 }
 
 void RedisReservation::clear() {
-  if (question_) {
-    for (const Part& part : std::exchange(question_, nullptr)->collect()) parts_.push_back(part);
+  if (query_) {
+    for (const Part& part : std::exchange(query_, nullptr)->collect()) parts_.push_back(part);
   }
   if (!concluded_) {
     for (Part& part : parts_) hand_back(part);

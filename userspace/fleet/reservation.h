@@ -20,16 +20,16 @@ class RedisReservation final : public FleetReservation {
 
  private:
   struct Part;
-  class Question;
+  class Query;
 
   bool may_ask_though_refused(const Facts& facts, Instant now);
   void settle(std::span<Demand> demands);
   void hand_back(Part& part);
 
-  Fleet::Member* member_;
+  Fleet::State* fleet_;
   std::vector<Part> parts_;
-  std::shared_ptr<Question> question_;
-  bool refused_ = false;  // whatever Redis says, so no answer is needed
+  std::shared_ptr<Query> query_;
+  bool refused_ = false;  // the request is refused whatever Redis would answer
   bool concluded_ = false;
   bool unavailable_ = false;
 };

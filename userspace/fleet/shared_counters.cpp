@@ -20,7 +20,8 @@ Nanos window_of(const Limit& limit) {
 
 }  // namespace
 
-// Reports once the last server's search has let go of it.
+// One SCAN of every server for a client's keys. Each scan holds a reference, so the destructor
+// reports the result once the last has ended.
 struct SharedCounters::Search {
   Search(std::string keys, std::function<void(bool)> report)
       : pattern(std::move(keys)), done(std::move(report)) {}
@@ -43,21 +44,22 @@ std::string SharedCounters::key_of(const SharedCounter& counter) const {
   return fmt::format("{}:c1:{:x}:{:x}", name_, counter.owner, counter.key);
 }
 
-void SharedCounters::call(std::string_view action, const SharedCounter& counter, const Wish& wish,
-                          std::int64_t mark, OnReply on_reply) {
+void SharedCounters::call(std::string_view action, const SharedCounter& counter,
+                          const PermitRequest& wanted, std::int64_t mark, OnReply on_reply) {
   const Limit& limit = counter.limit;
-  redis_.run(counter_script(), {key_of(counter)},
-             {std::string(action), std::string(name_of(limit.kind, kind_names)),
-              fmt::to_string(limit.permits),
-              fmt::to_string(static_cast<double>(window_of(limit).count()) / 1000),
-              fmt::to_string(wish.cost), fmt::to_string(limit.delay), fmt::to_string(wish.extra),
-              fmt::to_string(wish.lease / 1us), fmt::to_string(wish.sharers), fmt::to_string(mark)},
-             std::move(on_reply));
+  redis_.run(
+      counter_script(), {key_of(counter)},
+      {std::string(action), std::string(name_of(limit.kind, kind_names)),
+       fmt::to_string(limit.permits),
+       fmt::to_string(static_cast<double>(window_of(limit).count()) / 1000),
+       fmt::to_string(wanted.cost), fmt::to_string(limit.delay), fmt::to_string(wanted.extra),
+       fmt::to_string(wanted.lease / 1us), fmt::to_string(wanted.sharers), fmt::to_string(mark)},
+      std::move(on_reply));
 }
 
-void SharedCounters::take(const SharedCounter& counter, const Wish& wish,
+void SharedCounters::take(const SharedCounter& counter, const PermitRequest& wanted,
                           std::function<void(std::optional<Grant>)> done) {
-  call(wish.peek ? "peek" : "take", counter, wish, 0,
+  call(wanted.peek ? "peek" : "take", counter, wanted, 0,
        [done = std::move(done)](const redisReply* reply) {
          const auto items = items_of(reply);
          if (items.size() != 7) {

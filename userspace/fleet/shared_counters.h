@@ -22,7 +22,9 @@ struct Grant {
 // The operations of counter.lua. It belongs to the fleet's thread.
 class SharedCounters {
  public:
-  struct Wish {
+  // What to ask of a counter: `cost` permits, and up to `extra` more as a lease that lasts `lease`.
+  // `sharers` is the number of nodes, and `peek` only reads.
+  struct PermitRequest {
     std::uint32_t cost = 1;
     std::uint32_t extra = 0;
     Nanos lease{};
@@ -35,7 +37,7 @@ class SharedCounters {
 
   bool is_reachable(const SharedCounter& counter) { return redis_.is_responsive(key_of(counter)); }
 
-  void take(const SharedCounter& counter, const Wish& wish,
+  void take(const SharedCounter& counter, const PermitRequest& wanted,
             std::function<void(std::optional<Grant>)> done);
   void add(const SharedCounter& counter, std::uint32_t permits, std::function<void()> failed);
   // Calls `freed` if a request had been refused for want of these permits.
@@ -48,7 +50,7 @@ class SharedCounters {
   struct Search;
 
   std::string key_of(const SharedCounter& counter) const;
-  void call(std::string_view action, const SharedCounter& counter, const Wish& wish,
+  void call(std::string_view action, const SharedCounter& counter, const PermitRequest& wanted,
             std::int64_t mark, OnReply on_reply);
   void scan(RedisConnection& server, const std::string& cursor,
             const std::shared_ptr<Search>& search);

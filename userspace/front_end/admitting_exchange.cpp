@@ -30,17 +30,17 @@ void AdmittingExchange::read_request(Via via, std::string_view method, bool trus
   } else {
     worker_.make_request_id(id_);
   }
-  asked_ = {.via = via,
-            .method = method,
-            .id = id_,
-            .origin = head.get(Header::origin),
-            .preflight = method == "OPTIONS" && head.has(Header::origin) &&
-                         head.has(Header::preflight_method),
-            .credentials = read_credentials(via),
-            .room = this};
+  admission_request_ = {.via = via,
+                        .method = method,
+                        .id = id_,
+                        .origin = head.get(Header::origin),
+                        .preflight = method == "OPTIONS" && head.has(Header::origin) &&
+                                     head.has(Header::preflight_method),
+                        .credentials = read_credentials(via),
+                        .room = this};
 }
 
-// Whatever the upstream will get to see.
+// The credentials that the upstream will get to see.
 Credentials AdmittingExchange::read_credentials(Via via) {
   const Head& head = request.head;
   Credentials shown{head.joined(Header::api_key, "\n", api_keys_),
@@ -71,22 +71,22 @@ Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now)
   Ledger& ledger = worker_.shared.ledger;
   Peer& peer = *client.peer;
   if (principal == nullptr) {
-    holding.assign(ledger, holder_of(*asked_.address, worker_, now), {}, measure());
+    holding.assign(ledger, holder_of(*admission_request_.address, worker_, now), {}, measure());
   } else {
     holding.assign(ledger, holder_of(*principal, worker_.policy()), principal->id.text, measure());
     // From now on the connection does not suffer for what others at its address hold.
     if (peer.holding.holder().kind == Holder::Kind::anonymous) {
       peer.holding.assign_like(holding, peer.holding.amounts());
-      peer.on_trial = peer.holding.has_too_many_connections();
+      peer.provisional = peer.holding.has_too_many_connections();
     }
   }
-  if (peer.on_trial) {
+  if (peer.provisional) {
     peer.holding.refresh();
-    peer.on_trial = peer.holding.has_too_many_connections();
+    peer.provisional = peer.holding.has_too_many_connections();
   }
   has_room = false;
-  if (peer.on_trial || holding.is_over_bound()) {
-    orders.close = peer.on_trial;
+  if (peer.provisional || holding.is_over_bound()) {
+    orders.close = peer.provisional;
     return Answer::over_bound;
   }
   if (const std::optional<Resource> scarce = holding.unfair_use(Pressure::refusing, now)) {
@@ -98,8 +98,9 @@ Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now)
 }
 
 void AdmittingExchange::assign_holder() {
-  if (asked_.address && client.peer->shared) {
-    holding.assign(worker_.shared.ledger, holder_of(*asked_.address, worker_, loop_.now()), {}, {});
+  if (admission_request_.address && client.peer->shared) {
+    holding.assign(worker_.shared.ledger,
+                   holder_of(*admission_request_.address, worker_, loop_.now()), {}, {});
   } else {
     holding.assign_like(client.peer->holding, {});
   }
@@ -109,7 +110,7 @@ std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
   return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity();
 }
 
-void AdmittingExchange::give_way(unsigned status) {
+void AdmittingExchange::end_early(unsigned status) {
   if (client.head_sent || upstream_status_ != 0) {
     orders.abort = true;
     return;
@@ -126,7 +127,7 @@ bool AdmittingExchange::advance() {
       if (admission_.next_look().value_or(Instant::max()) > loop_.now()) return false;
       [[fallthrough]];
     case Stage::deciding:
-      if (!admission_.decide(asked_, Now::read())) {
+      if (!admission_.decide(admission_request_, Now::read())) {
         stage_ = Stage::suspended;
         if (const auto next_look = admission_.next_look()) timer_.wake_at(*next_look);
         return true;
@@ -152,8 +153,8 @@ void AdmittingExchange::answer_error(unsigned status, std::string_view detail) {
   response.clear();
   add_limit_headers(admission_, loop_.now(), response.head);
   answer(status, {},
-         compose_answer(worker_.policy().config().responses, asked_, status, 1s, response.head,
-                        detail));
+         compose_answer(worker_.policy().config().responses, admission_request_, status, 1s,
+                        response.head, detail));
 }
 
 void AdmittingExchange::settle_attempts(unsigned upstream_status) {
@@ -164,28 +165,29 @@ void AdmittingExchange::settle_attempts(unsigned upstream_status) {
 void AdmittingExchange::finish() {
   // A request that never got past its wait was no attempt at anything.
   if (stage_ == Stage::waiting) settle_attempts(0);
-  // What the decision was, even where it travelled under another status.
+  // The log shows the decision's own status, even where nginx was sent it wrapped in a 403.
   const Decision& decision = admission_.decision();
   const unsigned status = decision.admits() ? response.head.status : status_of(decision);
-  if (asked_.address) {
-    admission_.finish(asked_, {client.head_sent ? status : client_left, upstream_status_, started_},
+  if (admission_request_.address) {
+    admission_.finish(admission_request_,
+                      {client.head_sent ? status : client_left, upstream_status_, started_},
                       Now::read);
   }
   timer_.cancel();
-  presence_.reset();
+  self_.reset();
   for (std::string* joined : {&api_keys_, &authorizations_, &cookies_}) {
     if (joined->capacity() > 1024) std::string().swap(*joined);
   }
-  asked_ = {};
+  admission_request_ = {};
   upstream_status_ = 0;
   stage_ = Stage::idle;
 }
 
 std::function<void()> AdmittingExchange::make_waker() {
-  if (!presence_) presence_ = std::make_shared<AdmittingExchange*>(this);
-  return [&loop = loop_, presence = std::weak_ptr(presence_)] {
-    loop.post([presence] {
-      const auto exchange = presence.lock();
+  if (!self_) self_ = std::make_shared<AdmittingExchange*>(this);
+  return [&loop = loop_, self = std::weak_ptr(self_)] {
+    loop.post([self] {
+      const auto exchange = self.lock();
       if (!exchange || (*exchange)->stage_ != Stage::suspended) return;
       (*exchange)->stage_ = Stage::deciding;
       (*exchange)->wake();

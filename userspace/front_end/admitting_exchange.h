@@ -11,14 +11,15 @@ class AdmittingExchange : public Exchange, private Room {
  public:
   bool advance() final;
   void finish() override;
-  void give_way(unsigned status) override;
+  void end_early(unsigned status) override;
 
  protected:
   AdmittingExchange(Loop& loop, WorkerContext& worker);
 
-  // Starts on `asked` with what any HTTP request shows. `trusted` keeps its X-Request-ID.
+  // Fills in the parts of `admission_request_` that every HTTP request has. If the peer is
+  // `trusted`, its X-Request-ID is kept.
   void read_request(Via via, std::string_view method, bool trusted);
-  // `asked` is complete.
+  // Call this once `admission_request_` is complete.
   void begin_admission() { stage_ = Stage::deciding; }
   // Answers with a status of our own, and does nothing more.
   void answer_error(unsigned status, std::string_view detail = {});
@@ -33,7 +34,7 @@ class AdmittingExchange : public Exchange, private Room {
   Loop& loop_;
   WorkerContext& worker_;
   Admission admission_;
-  Request asked_;
+  Request admission_request_;  // what admission is told of `request`
   Timer timer_;
   Instant started_;
   unsigned upstream_status_ = 0;
@@ -52,8 +53,9 @@ class AdmittingExchange : public Exchange, private Room {
   std::string api_keys_;
   std::string authorizations_;
   std::string cookies_;
-  // Other threads hold it weakly, so a wake-up for a request that has ended finds nothing.
-  std::shared_ptr<AdmittingExchange*> presence_;
+  // Wakers on other threads hold this pointer weakly, so a wake-up for a request that has ended
+  // finds nothing.
+  std::shared_ptr<AdmittingExchange*> self_;
 };
 
 }  // namespace edgelimit

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <boost/json/serialize.hpp>
 #include <utility>
 
 #include "http/message.h"
@@ -32,12 +33,53 @@ constexpr std::array wordings{
     Wording{400, "BAD_REQUEST", "The request is malformed or ambiguous."},
 };
 
-std::string_view timestamp() {
-  thread_local std::chrono::sys_seconds second;
-  thread_local std::string text;
+// A status with no wording of its own gets the last.
+const Wording& wording_of(unsigned status) {
+  return *std::find_if(wordings.begin(), wordings.end() - 1,
+                       [&](const Wording& each) { return each.status == status; });
+}
+
+// Everything on which the body of an answer depends.
+struct BodyInput {
+  ResponseFormat format{};
+  unsigned status = 0;
+  std::string detail{};  // empty for the usual message
+  std::chrono::sys_seconds time{};
+};
+
+std::string serialize_body(const BodyInput& input) {
+  const Wording& wording = wording_of(input.status);
+  const std::string_view message = input.detail.empty() ? wording.message : input.detail;
+  if (input.format == ResponseFormat::problem) {
+    return boost::json::serialize(boost::json::object{{"type", "about:blank"},
+                                                      {"title", reason_for(input.status)},
+                                                      {"status", input.status},
+                                                      {"detail", message}});
+  }
+  return boost::json::serialize(boost::json::object{{"code", wording.code},
+                                                    {"message", message},
+                                                    {"details", nullptr},
+                                                    {"validationErrors", nullptr},
+                                                    {"timestamp", iso_time(input.time)}});
+}
+
+// Each thread keeps its last body of each status, so a flood of refusals is serialised once a
+// second.
+std::string_view cached_body(ResponseFormat format, unsigned status, std::string_view detail) {
+  struct Cached {
+    BodyInput input;
+    std::string body;
+  };
+  thread_local std::array<Cached, wordings.size()> cache;
+  auto& [input, body] = cache.at(static_cast<std::size_t>(&wording_of(status) - wordings.data()));
   const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-  if (std::exchange(second, now) != now) text = iso_time(now);
-  return text;
+  if (input.time != now || input.status != status || input.format != format ||
+      input.detail != detail) {
+    BodyInput fresh{format, status, std::string(detail), now};
+    body = serialize_body(fresh);
+    input = std::move(fresh);
+  }
+  return body;
 }
 
 std::uint64_t whole_seconds(Nanos duration) {
@@ -125,23 +167,7 @@ std::string_view compose_answer(const Config::Responses& config, const Request& 
   if (!request.id.empty()) head.add(Header::request_id, "X-Request-ID", request.id);
   add_cors_headers(config, request.origin, head);
 
-  const Wording& wording =
-      *std::find_if(wordings.begin(), wordings.end() - 1,
-                    [&](const Wording& each) { return each.status == status; });
-  if (detail.empty()) detail = wording.message;
-  thread_local std::string body;
-  body.clear();
-  if (problem) {
-    fmt::format_to(std::back_inserter(body),
-                   R"({{"type":"about:blank","title":"{}","status":{},"detail":"{}"}})",
-                   reason_for(status), status, detail);
-  } else {
-    body.append(R"({"code":")").append(wording.code).append(R"(","message":")").append(detail);
-    body.append(R"(","details":null,"validationErrors":null,"timestamp":")")
-        .append(timestamp())
-        .append(R"("})");
-  }
-  return body;
+  return cached_body(config.format, status, detail);
 }
 
 std::string_view compose_refusal(const Admission& admission, const Request& request, Instant now,

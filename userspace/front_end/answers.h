@@ -14,13 +14,13 @@ constexpr Nanos never_retry = Nanos::max();
 void add_limit_headers(const Admission& admission, Instant now, Head& head);
 
 // Adds the headers of an answer of our own, and returns its body, valid until the next call on
-// this thread. `retry_after` counts for 429 and 503. `detail` replaces the usual message, and
-// must need no escaping in JSON.
+// this thread. `retry_after` counts for 429 and 503. `detail` replaces the usual message.
 std::string_view compose_answer(const Config::Responses& config, const Request& request,
                                 unsigned status, Nanos retry_after, Head& head,
                                 std::string_view detail = {});
 
-// Both of the above for a request that was not admitted, as of `now`.
+// The limit headers, the other headers and the body for a request that was not admitted, as of
+// `now`.
 std::string_view compose_refusal(const Admission& admission, const Request& request, Instant now,
                                  Head& head);
 

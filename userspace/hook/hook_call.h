@@ -10,7 +10,7 @@ constexpr std::string_view caller_refusal =
 
 // Takes one gRPC call from its arrival to its answer, and can then be used for another. It never
 // blocks: each step is taken when one of its tags comes out of the completion queue. Only the
-// thread that owns the queue and the gate may use it.
+// thread that owns the queue and the WorkerContext may use it.
 class HookCall {
  public:
   enum class Event : std::uint8_t {

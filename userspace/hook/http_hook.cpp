@@ -39,7 +39,7 @@ class CheckExchange final : public AdmittingExchange {
     if (Peer& peer = *client.peer; peer.tls && !std::exchange(peer.shared, true)) {
       peer.holding.assign(worker_.shared.ledger, as_caller(peer, worker_.policy()), {},
                           peer.holding.amounts());
-      peer.on_trial = false;
+      peer.provisional = false;
     }
     if (client.fault != 0) {
       reject(client.fault, true);
@@ -60,7 +60,7 @@ class CheckExchange final : public AdmittingExchange {
       reject(400, true, "A client may not send X-Edgelimit-* headers.");
     } else {
       if (const auto seconds = parse_number<std::uint32_t>(query_value(head, "timeout")))
-        asked_.act_by = started_ + longest_wait_within(std::chrono::seconds(*seconds));
+        admission_request_.act_by = started_ + longest_wait_within(std::chrono::seconds(*seconds));
       begin_admission();
     }
   }
@@ -74,24 +74,25 @@ class CheckExchange final : public AdmittingExchange {
     const auto single = [&](Header header) {
       return head.is_repeated(header) ? "" : head.get(header);
     };
-    asked_.host = single(Header::forwarded_host);
+    admission_request_.host = single(Header::forwarded_host);
     const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
     const std::size_t comma = chain.rfind(',');
     const std::string_view earlier = chain.substr(0, comma == std::string_view::npos ? 0 : comma);
-    asked_.address = parse_forwarded_entry(chain.substr(comma + 1));
-    if (!asked_.address) {
+    admission_request_.address = parse_forwarded_entry(chain.substr(comma + 1));
+    if (!admission_request_.address) {
       wrong.emplace_back("X-Forwarded-For");
-    } else if (worker_.policy().is_trusted_proxy(*asked_.address)) {
-      asked_.address = client_named_by(*asked_.address, earlier, head, worker_, loop_.now());
+    } else if (worker_.policy().is_trusted_proxy(*admission_request_.address)) {
+      admission_request_.address =
+          client_named_by(*admission_request_.address, earlier, head, worker_, loop_.now());
     } else {
-      watch_untrusted_peer(*asked_.address, earlier, head, worker_, loop_.now());
+      watch_untrusted_peer(*admission_request_.address, earlier, head, worker_, loop_.now());
     }
     if (single(Header::forwarded_method).empty()) wrong.emplace_back("X-Forwarded-Method");
     if (head.is_repeated(Header::forwarded_host) ||
-        (asked_.host.empty() && worker_.policy().depends_on_host())) {
+        (admission_request_.host.empty() && worker_.policy().depends_on_host())) {
       wrong.emplace_back("X-Forwarded-Host");
     }
-    if (!read_forwarded_target(single(Header::forwarded_uri), asked_))
+    if (!read_forwarded_target(single(Header::forwarded_uri), admission_request_))
       wrong.emplace_back("X-Forwarded-Uri");
     return wrong.empty() ? "" : fmt::to_string(fmt::join(wrong, ", "));
   }
@@ -106,19 +107,19 @@ class CheckExchange final : public AdmittingExchange {
                                });
       head.add(Header::other, "Cache-Control", "no-store");
       // For Traefik, which has to remove the client's own before it asks.
-      if (!for_nginx_ && !asked_.host.empty())
-        head.add(Header::forwarded_host, "X-Forwarded-Host", asked_.host);
+      if (!for_nginx_ && !admission_request_.host.empty())
+        head.add(Header::forwarded_host, "X-Forwarded-Host", admission_request_.host);
       answer(200, {}, {});
       return;
     }
-    refuse(status_of(decision), compose_refusal(admission_, asked_, loop_.now(), head));
+    refuse(status_of(decision), compose_refusal(admission_, admission_request_, loop_.now(), head));
   }
 
   // `clients_fault`: the proxy is set up right, and has passed on what its client malformed.
   void reject(unsigned status, bool clients_fault, std::string_view detail = {}) {
     worker_.meter.add(Count::malformed);
     if (clients_fault && for_nginx_) {
-      refuse(400, compose_answer(worker_.policy().config().responses, asked_, 400, {},
+      refuse(400, compose_answer(worker_.policy().config().responses, admission_request_, 400, {},
                                  response.head, detail));
     } else {
       answer_error(status, detail);
@@ -142,18 +143,19 @@ class CheckExchange final : public AdmittingExchange {
 
 }  // namespace
 
-bool HttpHookService::welcome(Peer& peer) {
+bool HttpHookService::accept_peer(Peer& peer) {
   peer.shared = is_listed_caller(peer, worker_.policy());
   return true;
 }
 
-// A stranger gets only a refusal here, or a handshake that fails, so it needs few connections.
+// An unlisted caller gets only a refusal here, or a handshake that fails, so it needs few
+// connections.
 Holder HttpHookService::holder_of(const Peer& peer) {
   constexpr std::int64_t max_unproven_connections = 256;
   if (peer.shared) return as_caller(peer, worker_.policy());
-  Holder stranger = edgelimit::holder_of(peer.address, worker_, loop_.now());
-  stranger.max_connections = std::min(stranger.max_connections, max_unproven_connections);
-  return stranger;
+  Holder unlisted = edgelimit::holder_of(peer.address, worker_, loop_.now());
+  unlisted.max_connections = std::min(unlisted.max_connections, max_unproven_connections);
+  return unlisted;
 }
 
 std::unique_ptr<Exchange> HttpHookService::make_exchange() {

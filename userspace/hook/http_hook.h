@@ -14,7 +14,7 @@ class HttpHookService final : public HttpService {
   std::shared_ptr<const TlsServer> tls() override { return tls_; }
   Holder holder_of(const Peer& peer) override;
   Pressure accepts_until() const override { return Pressure::exhausted; }
-  bool welcome(Peer& peer) override;
+  bool accept_peer(Peer& peer) override;
 
  private:
   std::unique_ptr<Exchange> make_exchange() override;

@@ -14,8 +14,8 @@ constexpr Nanos linger_silence = 2s;
 constexpr Nanos linger_total = 30s;
 // A source at its bound may open this many more connections, each for this long, so that a customer
 // who shares its address can still show a credential.
-constexpr std::int64_t max_trials = 64;
-constexpr Nanos trial_time = 1s;
+constexpr std::int64_t max_provisional = 64;
+constexpr Nanos provisional_time = 1s;
 // What a new connection gets for its handshake and first request before it counts as idle.
 constexpr Nanos newcomer_time = 1s;
 
@@ -43,7 +43,7 @@ Connection::Connection(Loop& loop, Owner& owner, HttpService& service, Ledger& l
 
 Connection::~Connection() {
   session_.reset();
-  if (welcomed_ && (channel_.abused || (!channel_.served && !blameless_)))
+  if (accepted_ && (channel_.abused || (!channel_.served && !ended_by_us_)))
     unless_out_of_memory([this] { channel_.service.strike(channel_.peer); });
 }
 
@@ -51,7 +51,7 @@ template <class Work>
 void Connection::guarded(const Work& work) {
   if (unless_out_of_memory(work)) return;
   channel_.ledger.count_failed_allocation(loop().now());
-  blameless_ = true;
+  ended_by_us_ = true;
   stream_.reset_on_close();
   end();
 }
@@ -91,7 +91,7 @@ bool Connection::step() {
 
 bool Connection::arrive() {
   Peer& peer = channel_.peer;
-  if (!peer.shared || !channel_.service.expects_proxy_header()) return welcome();
+  if (!peer.shared || !channel_.service.expects_proxy_header()) return accept_peer();
   peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
   stage_ = Stage::proxy_header;
   return true;
@@ -107,28 +107,28 @@ bool Connection::read_proxy_header() {
     return end();
   }
   stream_.skip(header.size);
-  heard_ = true;
+  has_input_ = true;
   // From here on the connection is that one client's, as if it had come directly.
   if (header.client) {
     peer.address = *header.client;
     peer.shared = channel_.service.is_trusted_proxy(peer.address);
     peer.lane = channel_.service.first_lane(peer);
   }
-  return welcome();
+  return accept_peer();
 }
 
-bool Connection::welcome() {
+bool Connection::accept_peer() {
   Peer& peer = channel_.peer;
-  if (!channel_.service.welcome(peer)) return end();
+  if (!channel_.service.accept_peer(peer)) return end();
   stage_ = Stage::handshake;
   peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
-  peer.on_trial = peer.holding.has_too_many_connections();
+  peer.provisional = peer.holding.has_too_many_connections();
   if (peer.holding.holder_total().connections >
-      peer.holding.holder().max_connections + max_trials) {
-    channel_.service.on_hoarding(peer);
+      peer.holding.holder().max_connections + max_provisional) {
+    channel_.service.on_over_bound(peer);
     return end();
   }
-  welcomed_ = true;
+  accepted_ = true;
   if (!peer.tls) return true;
   // The handshake waits for a turn in its own lane.
   set_lane(lane());
@@ -153,7 +153,7 @@ bool Connection::shake_hands() {
     if (stream_.failed() || stream_.hung_up()) return end();
     if (!stream_.is_readable()) return false;
     std::array<char, ProxyHeader::max_bytes> space;
-    if (!std::exchange(heard_, true)) look_for_stray_proxy_header(stream_.peek(space));
+    if (!std::exchange(has_input_, true)) look_for_stray_proxy_header(stream_.peek(space));
     tls_ = channel_.service.tls();
     stream_.start_tls(tls_->session());
   }
@@ -167,7 +167,8 @@ bool Connection::shake_hands() {
   return true;
 }
 
-// Only to tell the operator. The bytes are still read as HTTP or TLS, and fail as such.
+// A PROXY header that was not expected is only reported to the operator. The bytes are still read
+// as HTTP or TLS, and fail as such.
 void Connection::look_for_stray_proxy_header(std::string_view first_bytes) {
   const ProxyHeader header = ProxyHeader::parse(first_bytes);
   if (header.state == ProxyHeader::State::complete) {
@@ -178,15 +179,17 @@ void Connection::look_for_stray_proxy_header(std::string_view first_bytes) {
 
 bool Connection::serve() {
   using enum Channel::Close;
-  if (channel_.close == now) stream_.reset_on_close();
-  if (stream_.failed() || channel_.close == now) return end();
+  if (stream_.failed()) return end();
   bool progress = channel_.close == no && stream_.read(channel_.in);
-  if (progress && !std::exchange(heard_, true)) look_for_stray_proxy_header(channel_.in.view());
+  if (progress && !std::exchange(has_input_, true)) look_for_stray_proxy_header(channel_.in.view());
   channel_.hung_up = stream_.hung_up();
   channel_.input_ended = stream_.ended();
   while (session_->pump(loop().now())) progress = true;
   progress |= stream_.flush(channel_.out);
-  if (channel_.close == now) return true;
+  if (channel_.close == now) {
+    stream_.reset_on_close();
+    return end();
+  }
   if (channel_.close == no || !channel_.out.empty()) return progress || stream_.failed();
 
   session_.reset();
@@ -241,10 +244,10 @@ void Connection::account() {
 void Connection::evict() {
   const unsigned status = channel_.count(*channel_.evicted, loop().now());
   const bool backed_up = !channel_.out.empty() || stream_.queued_bytes() != 0;
-  const bool orderly = !session_ || session_->say_goodbye(status);
+  const bool orderly = !session_ || session_->prepare_to_close(status);
   stream_.flush(channel_.out);
   if (backed_up || !orderly) stream_.reset_on_close();
-  blameless_ = true;
+  ended_by_us_ = true;
   end();
 }
 
@@ -274,7 +277,7 @@ void Connection::sweep(Instant now) {
   if (stage_ == Stage::ended) return;
   guarded([&] {
     const bool queues_changed = stream_.measure_queues();
-    look_at_clock(now);
+    enforce_timeouts(now);
     if (stage_ != Stage::ended && (queues_changed || (session_ && !session_->is_idle()))) account();
   });
   if (stage_ != Stage::ended) return;
@@ -282,7 +285,7 @@ void Connection::sweep(Instant now) {
   wake();
 }
 
-void Connection::look_at_clock(Instant now) {
+void Connection::enforce_timeouts(Instant now) {
   const Timeouts timeouts = channel_.service.timeouts();
   bool overdue = false;
   if (stage_ == Stage::lingering) {
@@ -301,17 +304,18 @@ void Connection::look_at_clock(Instant now) {
   if (overdue) {
     if (!channel_.out.empty()) stream_.reset_on_close();
     end();
-  } else if (channel_.peer.on_trial && !channel_.served && now - stage_since_ > trial_time) {
+  } else if (channel_.peer.provisional && !channel_.served &&
+             now - stage_since_ > provisional_time) {
     channel_.peer.holding.refresh();
-    channel_.peer.on_trial = channel_.peer.holding.has_too_many_connections();
-    if (!channel_.peer.on_trial) return;
+    channel_.peer.provisional = channel_.peer.holding.has_too_many_connections();
+    if (!channel_.peer.provisional) return;
     channel_.evicted.emplace();
     evict();
   }
 }
 
 void Connection::drain() {
-  blameless_ = true;
+  ended_by_us_ = true;
   if (session_) {
     session_->drain();
   } else if (stage_ != Stage::lingering) {

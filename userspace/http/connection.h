@@ -19,7 +19,7 @@ class Connection final : public Task {
     ~Owner() = default;
   };
 
-  // What is given up when something is scarce, from the least to the most missed.
+  // What is closed when a resource is scarce, in the order in which it is closed.
   enum class Loss : std::uint8_t {
     idle_connections,
     requests,
@@ -31,11 +31,12 @@ class Connection final : public Task {
              std::optional<Address> address, bool tls);
   ~Connection() override;
 
-  // Neither destroys it; it ends the next time that it runs.
+  // `sweep` enforces the timeouts, and `drain` lets the requests in progress finish. Neither
+  // destroys the connection: one that has ended is released in its next turn.
   void sweep(Instant now);
   void drain();
-  // Gives up what is of that kind, if its holder has more than its share of something that must be
-  // reclaimed. This may destroy it.
+  // If closing the connection or its requests would be that kind of `loss`, closes those whose
+  // holder has more than its share of a scarce resource. This may destroy the connection.
   void reclaim(Loss loss, Instant now);
 
   boost::intrusive::list_member_hook<> owner_hook;
@@ -51,14 +52,14 @@ class Connection final : public Task {
   bool step();
   bool arrive();
   bool read_proxy_header();
-  bool welcome();
+  bool accept_peer();
   Lane lane() const;
   bool shake_hands();
   void look_for_stray_proxy_header(std::string_view first_bytes);
   bool serve();
   bool linger();
   bool end();
-  void look_at_clock(Instant now);
+  void enforce_timeouts(Instant now);
   Amounts measure(std::size_t session_bytes) const;
   void account();
   void evict();
@@ -74,10 +75,10 @@ class Connection final : public Task {
   std::uint64_t acknowledged_ = 0;
   Stage stage_ = Stage::arrived;
   bool started_ = false;
-  bool welcomed_ = false;
-  bool heard_ = false;  // its first bytes have come
+  bool accepted_ = false;
+  bool has_input_ = false;  // its first bytes have come
   bool http2_ = false;
-  bool blameless_ = false;  // we are the ones ending it
+  bool ended_by_us_ = false;  // so its peer gets no strike for having sent no request
 };
 
 }  // namespace edgelimit

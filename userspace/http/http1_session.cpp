@@ -74,10 +74,10 @@ class Http1Session final : public Session {
       channel_.evicted = {scarce};
   }
 
-  bool say_goodbye(unsigned status) override {
+  bool prepare_to_close(unsigned status) override {
     if (!started_) return true;
     if (exchange_->client.head_sent) return response_done_;
-    exchange_->give_way(status);
+    exchange_->end_early(status);
     exchange_->orders.close = true;
     write_response();
     return response_done_;
@@ -146,7 +146,7 @@ class Http1Session final : public Session {
     return !bytes.empty() || request.ended != was_ended;
   }
 
-  // Once the exchange has started, it is dropped, and another gives the answer.
+  // Answers a broken request with `status`. An exchange that has started is replaced by a new one.
   void fail(unsigned status) {
     if (exchange_->client.head_sent) {
       close(Channel::Close::after_draining_input);

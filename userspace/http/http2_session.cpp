@@ -15,7 +15,7 @@ constexpr std::uint32_t max_streams = 128;
 // streams that wait for the upstream would starve the one that it is waiting for.
 constexpr std::int32_t stream_window = 64 << 10;
 constexpr std::int32_t connection_window = 1 << 20;
-// A few uploads that the upstream keeps up with get more.
+// A few uploads that the upstream keeps up with get a wider window.
 constexpr std::int32_t wide_window = 256 << 10;
 constexpr unsigned max_wide_streams = 4;
 constexpr unsigned max_continuations = 8;
@@ -71,8 +71,7 @@ class Http2Session final : public Session {
   bool pump(Instant now) override {
     if (channel_.close != Channel::Close::no) return false;
     now_ = now;
-    // All input comes first, so a stream that is reset or malformed in the same breath never
-    // starts.
+    // All input comes first, so a stream that is reset or malformed in the same read never starts.
     bool progress = receive();
     if (!terminated_) {
       for (Stream& stream : streams_) {
@@ -129,15 +128,15 @@ class Http2Session final : public Session {
       Exchange& exchange = *stream.exchange;
       if (const auto eviction = exchange.account(now)) {
         evict(stream, channel_.count(*eviction, now));
-      } else if (stream.started && !exchange.has_room && !may_rest_without_room(exchange, now)) {
-        if (!exchange.response.ended) channel_.service.on_hoarding(channel_.peer);
+      } else if (stream.started && !exchange.has_room && !may_wait_without_room(exchange, now)) {
+        if (!exchange.response.ended) channel_.service.on_over_bound(channel_.peer);
         abandon(stream, stream.answered ? NGHTTP2_NO_ERROR : NGHTTP2_REFUSED_STREAM);
       }
     }
     return nghttp2_session_get_outbound_queue_size(session_.get()) * footprint::http2_frame;
   }
 
-  // The newest have had the least work done for them.
+  // Ends the newest streams first, as the least work has been done for them.
   void reclaim(Instant now) override {
     for (auto after = streams_.end(); after != streams_.begin();) {
       Stream& stream = *std::prev(after);
@@ -149,7 +148,7 @@ class Http2Session final : public Session {
     }
   }
 
-  bool say_goodbye(unsigned /*status*/) override {
+  bool prepare_to_close(unsigned /*status*/) override {
     terminate(NGHTTP2_NO_ERROR);
     send();
     return true;
@@ -163,7 +162,7 @@ class Http2Session final : public Session {
     std::list<Stream>::iterator place{};
     StallWatch stall{};
     std::uint64_t credited = 0;  // body bytes for which the client has had window back
-    bool changed = true;         // since the ledger last heard of it
+    bool changed = true;         // since it was last entered in the ledger
     bool has_head = false;
     bool started = false;
     bool wide = false;
@@ -333,7 +332,7 @@ class Http2Session final : public Session {
     Exchange& exchange = *stream->exchange;
     stream->answered = exchange.woken = true;
     stream->since = now_;
-    // Only now, because some clients read nothing after a GOAWAY.
+    // The GOAWAY waits until the answer is out, because some clients read nothing after one.
     if (exchange.orders.close || (exchange.client.fault == 400 && !channel_.peer.shared)) drain();
     return 0;
   }
@@ -354,7 +353,7 @@ class Http2Session final : public Session {
   }
 
   // For a request that is still being identified, or whose refusal the client has not taken.
-  static bool may_rest_without_room(Exchange& exchange, Instant now) {
+  static bool may_wait_without_room(Exchange& exchange, Instant now) {
     return !exchange.holding.is_over_bound() &&
            !(exchange.response.ended && exchange.holding.unfair_use(Pressure::refusing, now));
   }
@@ -366,7 +365,7 @@ class Http2Session final : public Session {
       abandon(stream, stream.started ? NGHTTP2_CANCEL : NGHTTP2_REFUSED_STREAM);
       return;
     }
-    exchange.give_way(status);
+    exchange.end_early(status);
     exchange.response.body.clear();
     exchange.response.length.reset();
     if (exchange.orders.head_ready) submit_head(stream);

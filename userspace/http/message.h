@@ -27,10 +27,11 @@ struct Message {
   }
 };
 
-// The only upgrade that is passed on. Any other, such as h2c, could carry uncounted requests.
+// WebSocket is the only upgrade that is passed on. Any other, such as h2c, could carry uncounted
+// requests.
 bool wants_websocket(const Message& request);
 
-// Asked when the head is written, before any of the body has been taken.
+// Whether the request needs chunked framing upstream. Valid until some of its body has been taken.
 inline bool is_sent_in_chunks(const Message& request) {
   return !request.length &&
          (!request.ended || !request.body.empty() || request.head.has(Header::transfer_encoding));

@@ -28,7 +28,7 @@ class Parser {
 
   bool has_head() const;
   bool keeps_alive() const;
-  // Of a body with a declared length.
+  // The bytes still to come of a body with a declared length.
   std::optional<std::uint64_t> remaining() const;
 
  private:
@@ -40,7 +40,7 @@ class Parser {
 using RequestParser = Parser<true>;
 using ResponseParser = Parser<false>;
 
-// The other direction: HTTP/1.1 syntax onto the end of a Buffer, or of a string for `Out`.
+// The functions below append HTTP/1.1 syntax to a Buffer or, where they take `Out`, to a string.
 inline void write_field(Buffer& out, std::string_view name, std::string_view value) {
   const std::size_t size = name.size() + value.size() + 4;
   char* at = out.prepare(size).data();

@@ -68,7 +68,7 @@ void Server::accept(Listener& listener) {
   listener.job.wake();
 }
 
-// Every worker looks for itself, since a shortage may be of another's making.
+// Every worker checks the pressure on a timer, since another worker may have caused the shortage.
 void Server::reclaim() {
   const Instant now = loop_.now();
   const bool scarce = ledger_.pressure() != Pressure::none;

@@ -25,7 +25,7 @@ class Server final {
   std::uint64_t open_connections() const { return open_.load(std::memory_order_relaxed); }
 
  private:
-  // It outlives its connections, though not its socket.
+  // Draining closes its socket, but the object stays for as long as its connections refer to it.
   struct Listener final : Connection::Owner {
     Listener(Server& its_server, Fd socket, HttpService& its_service, bool with_tls);
 

@@ -1,5 +1,6 @@
-// The seam between HTTP and what is done with it. Sessions fill in an Exchange's request and send
-// its response; a HttpService says what kind of Exchange its listeners' requests get.
+// The interface between the HTTP server and what is done with its requests. Sessions fill in an
+// Exchange's request and send its response; an HttpService says what kind of Exchange its
+// listeners' requests get.
 #pragma once
 
 #include <memory>
@@ -28,8 +29,8 @@ struct Peer {
   Lane lane = Lane::first;  // an exchange may move the connection to another
   Holding holding{};        // the connection's own, apart from its requests'
   // Its source had too many connections already. It may stay if its first request is a principal's.
-  bool on_trial = false;
-  bool keeps_upstream_socket = false;  // in `door_state`
+  bool provisional = false;
+  bool keeps_upstream_socket = false;  // `service_state` holds one open
 };
 
 struct Timeouts {
@@ -47,7 +48,7 @@ class Exchange : public Wakeable {
     Peer* peer = nullptr;
     Wakeable* connection = nullptr;
     unsigned fault = 0;          // the status that the request has earned by being malformed
-    bool head_sent = false;      // the final one
+    bool head_sent = false;      // the final head, not an interim one
     std::uint64_t received = 0;  // bytes of body so far
     std::uint64_t sent = 0;
   };
@@ -67,7 +68,7 @@ class Exchange : public Wakeable {
   Client client;
   Orders orders;
   Holding holding;
-  bool has_room = false;  // its holder's bounds and share have let it in
+  bool has_room = false;  // admission found its holder within its bounds and share
 
   // The request's head is complete, or `client.fault` is set. Called once.
   virtual void start() = 0;
@@ -78,11 +79,11 @@ class Exchange : public Wakeable {
   // The last call for this request, however it ended. The object may then serve another.
   virtual void finish() {}
   // Lets go of all that it can, and answers `status` unless an answer has begun.
-  virtual void give_way(unsigned /*status*/) { orders.abort = true; }
+  virtual void end_early(unsigned /*status*/) { orders.abort = true; }
 
-  // What it holds now.
+  // The memory and sockets that it holds now.
   Amounts measure() const;
-  // Brings the ledger up to date, before the exchange rests.
+  // Enters what it holds in the ledger before it is left waiting. The result says if it must end.
   std::optional<footprint::Eviction> account(Instant now);
 
   void wake() final {
@@ -103,10 +104,12 @@ class Exchange : public Wakeable {
  private:
   // Adds what only this kind of exchange holds, and returns the bytes of its buffers.
   virtual std::size_t measure_extras(Amounts& /*amounts*/) const { return 0; }
-  // Finds a holder for a request that has to rest before anyone knows who sent it.
+  // Finds a holder for a request that has to wait before anyone knows who sent it.
   virtual void assign_holder() { holding.assign_like(client.peer->holding, {}); }
 };
 
+// What one worker does with the connections and requests of a listener: the shim, the HTTP hook or
+// the monitoring endpoint. It belongs to that worker's thread.
 class HttpService {
  public:
   struct Recycle {
@@ -124,7 +127,7 @@ class HttpService {
   virtual std::shared_ptr<const TlsServer> tls() { return nullptr; }
   virtual bool is_trusted_proxy(const Address& /*address*/) { return false; }
   virtual Lane first_lane(const Peer& /*peer*/) { return Lane::first; }
-  // Whose a connection is, until a request says more.
+  // Under whom the ledger counts a connection, until one of its requests proves a principal.
   virtual Holder holder_of(const Peer& peer);
   // Its listeners stop accepting at this pressure.
   virtual Pressure accepts_until() const { return Pressure::accepting_nothing; }
@@ -132,19 +135,20 @@ class HttpService {
   // Whether trusted proxies must send a PROXY header.
   virtual bool expects_proxy_header() { return false; }
   virtual void on_missing_proxy_header(const Peer& /*peer*/) {}
-  // The connection began with one that nobody was looking for, and will fail.
+  // The connection began with a PROXY header that was not expected, and will fail.
   virtual void on_unexpected_proxy_header(const Peer& /*peer*/, const Address& /*client*/) {}
 
-  // False closes the connection unanswered.
-  virtual bool welcome(Peer& /*peer*/) { return true; }
+  // Called once the peer's address is known. False closes the connection unanswered.
+  virtual bool accept_peer(Peer& /*peer*/) { return true; }
   // The peer wasted the connection: it sent no request, stalled, or flooded.
   virtual void strike(const Peer& /*peer*/) {}
   // Something of the peer's was ended because its holder holds more than its own bounds allow.
-  virtual void on_hoarding(const Peer& /*peer*/) {}
+  virtual void on_over_bound(const Peer& /*peer*/) {}
   virtual void sweep(Instant /*now*/) {}
   // Something is scarce: closes the sockets that it keeps only for speed.
   virtual void release_spare_sockets() {}
 
+  // An exchange for one request. Destroying the lease finishes it, and keeps it for reuse.
   Lease open(Peer& peer, Wakeable& connection);
 
  private:

@@ -14,7 +14,7 @@ struct Channel {
   Buffer out{};
   bool hung_up = false;      // the peer will send no more than is on its way
   bool input_ended = false;  // and all of that has reached `in`
-  bool served = false;       // a sound request has arrived
+  bool served = false;       // a well-formed request has arrived
   bool abused = false;       // the peer has earned a strike
   enum class Close : std::uint8_t {
     no,
@@ -31,7 +31,7 @@ struct Channel {
     if (eviction.scarce) {
       ledger.count_refusal(*eviction.scarce, now);
     } else {
-      service.on_hoarding(peer);
+      service.on_over_bound(peer);
     }
     return eviction.scarce ? 503 : 429;
   }
@@ -54,14 +54,14 @@ class Session {
   // No request is in progress.
   virtual bool is_idle() const = 0;
 
-  // Brings the ledger up to date with the requests, ends those that may not rest with what they
-  // hold, and returns the bytes that the session itself has buffered.
+  // Brings the ledger up to date with the requests, ends those that hold more than a waiting
+  // request may, and returns the bytes that the session itself has buffered.
   virtual std::size_t account(Instant now) = 0;
   // Ends requests whose holders have more than their share of something that must be reclaimed.
   virtual void reclaim(Instant now) = 0;
   // The connection is about to be closed. Writes what the client can still be told, and returns
   // whether an orderly close will then leave it with nothing that is cut short.
-  virtual bool say_goodbye(unsigned status) = 0;
+  virtual bool prepare_to_close(unsigned status) = 0;
 };
 
 std::unique_ptr<Session> make_http1_session(Channel& channel, Instant opened);

@@ -116,7 +116,7 @@ void AppVerifier::on_reply(const Check& check, const Fetcher::Reply& reply) {
   if (answer.meaning == Meaning::bare_success) {
     const std::scoped_lock lock(mutex_);
     if (Now::read().steady >= accepts_anyone_known_until_) {
-      // The check keeps its slot for this second question.
+      // The check keeps its slot for this second request.
       fetcher_.fetch(request_with({}),
                      [self = shared_from_this(), &check, answer](const Fetcher::Reply& second) {
                        self->on_reply_without_credential(check, answer, second);

@@ -69,7 +69,7 @@ class AppVerifier : public std::enable_shared_from_this<AppVerifier> {
   std::string authorities_;
   Fetcher& fetcher_;
   Digest cache_key_ = random_digest();
-  // Apart, so that guesses cannot push good credentials out.
+  // Two caches, so that guesses cannot push good credentials out.
   CredentialCache<Verified> good_;
   CredentialCache<Failed> failed_;
 

@@ -114,7 +114,7 @@ int on_socket(void* context, curl_socket_t /*socket*/, curlsocktype /*purpose*/)
 }
 
 // Throws bad_alloc if any part cannot be set, since a check without its credential, or without its
-// CA, would ask another question.
+// CA, would give a wrong answer.
 void configure(Transfer& transfer, Instant now) {
   Fetcher::Request& request = transfer.request;
   transfer.handle.reset(curl_easy_init());

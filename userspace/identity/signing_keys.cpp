@@ -89,7 +89,7 @@ bool is_signed_by(const Token& token, EVP_PKEY* key) {
 struct SigningKeys::Key {
   std::string id;
   std::vector<std::string> algorithms{};
-  // One of these two.
+  // Exactly one of the two keys is set.
   Jwk jwk{};
   EdwardsKey edwards{};
 };

@@ -42,7 +42,7 @@ std::string name_of_program(std::uint32_t id) {
 
 // What is on an interface's XDP hook, whoever's it is. The id is 0 if nothing is.
 Attachment xdp_hook_of(unsigned ifindex) {
-  quieten_libraries();
+  silence_bpf_libraries();
   bpf_xdp_query_opts found{};
   found.sz = sizeof(found);
   bpf_xdp_query(static_cast<int>(ifindex), 0, &found);
@@ -50,22 +50,32 @@ Attachment xdp_hook_of(unsigned ifindex) {
                                 : Attachment{AttachMode::generic, found.skb_prog_id};
 }
 
-// Null unless libxdp's dispatcher is on the hook. libxdp 1.3 leaks descriptors each time that it is
-// asked, and we look every second. A dispatcher is made anew whenever its programs change.
-XdpPrograms dispatcher_on(unsigned ifindex) {
-  thread_local std::map<unsigned, std::pair<std::uint32_t, XdpPrograms>> seen;
-  // What is remembered keeps its programs and maps in memory, even once the interface has gone.
-  std::erase_if(seen, [](const auto& entry) {
-    return xdp_hook_of(entry.first).program_id != entry.second.first;
+// Null unless the program on the interface's XDP hook, which has that id and name, is libxdp's
+// dispatcher. The result is cached, because libxdp 1.3 leaks descriptors each time that it is asked
+// and we look every second. A dispatcher gets a new id whenever its programs change.
+XdpPrograms dispatcher_on(unsigned ifindex, std::uint32_t id, std::string_view name) {
+  struct Cached {
+    std::uint32_t id;
+    XdpPrograms programs;
+  };
+  thread_local std::map<unsigned, Cached> cache;  // by interface
+  // An entry keeps its programs and maps in memory, even once the interface has gone.
+  std::erase_if(cache, [&](const auto& entry) {
+    const auto& [interface, cached] = entry;
+    return cached.id != (interface == ifindex ? id : xdp_hook_of(interface).program_id);
   });
-  const std::uint32_t id = xdp_hook_of(ifindex).program_id;
-  if (name_of_program(id) != "xdp_dispatcher") return {};
-  auto& [known, programs] = seen[ifindex];
-  if (std::exchange(known, id) != id || !programs) {
+  if (name != "xdp_dispatcher") return {};
+  XdpPrograms& programs = cache.try_emplace(ifindex, Cached{id, nullptr}).first->second.programs;
+  if (!programs) {
     programs = {or_null(xdp_multiprog__get_from_ifindex(static_cast<int>(ifindex))),
                 xdp_multiprog__close};
   }
   return programs && !xdp_multiprog__is_legacy(programs.get()) ? programs : nullptr;
+}
+
+XdpPrograms dispatcher_on(unsigned ifindex) {
+  const std::uint32_t id = xdp_hook_of(ifindex).program_id;
+  return dispatcher_on(ifindex, id, name_of_program(id));
 }
 
 std::vector<xdp_program*> programs_of(const XdpPrograms& dispatcher) {
@@ -139,7 +149,7 @@ void remove(unsigned ifindex, const Attachment& attachment) {
 }
 
 // Without this privilege a search finds nothing, which must not read as "not attached".
-void require_sight_of_programs() {
+void require_privilege_to_list_programs() {
   std::uint32_t any = 0;
   if (const int code = bpf_prog_get_next_id(0, &any); code == -EPERM) {
     throw Error("cannot look for the program: {}; run as root, with CAP_SYS_ADMIN",
@@ -195,7 +205,8 @@ class Attacher {
       ARPHRD_NONE,   ARPHRD_VOID,    ARPHRD_PPP, ARPHRD_RAWIP,
       ARPHRD_TUNNEL, ARPHRD_TUNNEL6, ARPHRD_SIT};
 
-  // These return why they failed, or nothing. What they replace in place leaves `earlier_`.
+  // `attach_tc` and `attach_xdp` return why they failed, or an empty string. A program that they
+  // replace in place is removed from `earlier_`.
   std::string attach_tc() {
     const GuardObject object = maps_.open_object(ethernet_ ? "edgelimit_tc" : "edgelimit_tcip");
     if (const int code = guard_bpf__load(object.get()))
@@ -222,7 +233,7 @@ class Attacher {
     const auto is_xdp = [](const Attachment& each) { return each.mode != AttachMode::tc; };
     auto old = std::ranges::find_if(earlier_, is_xdp);
     if (old != earlier_.end() && old->mode != mode) {
-      // The two XDP modes exclude each other, so TC stands guard in between.
+      // The two XDP modes exclude each other, so a TC filter guards the interface in between.
       if (std::string failure = attach_tc(); !failure.empty()) return failure;
       for (const Attachment& each : earlier_) remove(ifindex_, each);
       earlier_ = {{.priority = tc_priority_}};
@@ -248,7 +259,8 @@ class Attacher {
                             mode == AttachMode::native ? XDP_MODE_NATIVE : XDP_MODE_SKB, 0));
   }
 
-  // With no dispatcher. The kernel refuses unless `replaced`, or else nothing, is what is there.
+  // Attaches without libxdp's dispatcher. The kernel refuses unless `replaced`, or else nothing, is
+  // what is there.
   int attach_alone(guard_bpf& object, AttachMode mode, const Fd& replaced) const {
     if (const int code = guard_bpf__load(&object)) return code;
     bpf_xdp_attach_opts options{};
@@ -302,8 +314,9 @@ unsigned interface_index(const std::string& name) {
 std::vector<Attachment> find_attachments(unsigned ifindex) {
   std::vector<Attachment> found;
   const Attachment xdp = xdp_hook_of(ifindex);
-  if (is_ours(xdp.program_id)) found.push_back(xdp);
-  const XdpPrograms dispatcher = dispatcher_on(ifindex);
+  const std::string name = name_of_program(xdp.program_id);
+  if (name.starts_with(our_prefix)) found.push_back(xdp);
+  const XdpPrograms dispatcher = dispatcher_on(ifindex, xdp.program_id, name);
   for (const xdp_program* program : programs_of(dispatcher)) {
     if (is_ours(xdp_program__id(program)))
       found.push_back({xdp.mode, xdp_program__id(program), 0, true});
@@ -318,12 +331,12 @@ std::vector<Attachment> find_attachments(unsigned ifindex) {
 }
 
 Attached attach_program(const std::string& name, AttachMode mode, const KernelMaps& maps) {
-  require_sight_of_programs();
+  require_privilege_to_list_programs();
   return Attacher(name, maps).attach(mode);
 }
 
 bool detach_program(unsigned ifindex) {
-  require_sight_of_programs();
+  require_privilege_to_list_programs();
   const std::vector<Attachment> found = find_attachments(ifindex);
   for (const Attachment& attachment : found) remove(ifindex, attachment);
   return !found.empty();

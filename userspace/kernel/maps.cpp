@@ -45,7 +45,7 @@ Info info_of(const Fd& fd, Info info = {}) {
 }
 
 GuardObject open_embedded(std::string_view program) {
-  quieten_libraries();
+  silence_bpf_libraries();
   GuardObject object(guard_bpf__open());
   if (!object) throw Error("cannot open the BPF object: {}", errno_text());
   bpf_program* each = nullptr;
@@ -73,7 +73,7 @@ el_list_key key_of(const Network& network) {
 
 }  // namespace
 
-void quieten_libraries() {
+void silence_bpf_libraries() {
   libxdp_set_print([](libxdp_print_level, const char* format, va_list arguments) {
     return spdlog::should_log(spdlog::level::debug) ? std::vfprintf(stderr, format, arguments) : 0;
   });

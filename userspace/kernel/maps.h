@@ -63,7 +63,7 @@ class KernelMaps {
   PacketTotals totals() const;
   // Empties the source's ceiling windows.
   void forget(Source source) const;
-  // Tells two sets apart.
+  // The kernel's id of the settings map, which identifies this set of maps.
   std::uint32_t id() const;
 
  private:
@@ -88,9 +88,9 @@ class KernelMaps {
 
 std::vector<std::uint32_t> map_ids_of(std::uint32_t program_id);
 
-// They complain of every probe that fails. SPDLOG_LEVEL=debug shows the verifier's log all the
-// same.
-void quieten_libraries();
+// Silences libbpf and libxdp, which log every failed probe. With SPDLOG_LEVEL=debug their messages,
+// the verifier's log among them, are shown.
+void silence_bpf_libraries();
 
 // The cause of a failed BPF call, with the cure if it is a lack of privilege.
 std::string bpf_failure(int code);

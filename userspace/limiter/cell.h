@@ -35,8 +35,9 @@ struct Reading {
   Nanos delay{};
 };
 
-// The process can be killed between any two stores, and the next one reads on. Each update is
-// ordered so that stopping halfway never frees a permit; this keeps the compiler to that order.
+// The process can be killed between any two stores, and the next process uses the cell as it finds
+// it. Each update is ordered so that stopping halfway never frees a permit; this keeps the compiler
+// to that order.
 inline void keep_order() {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }

@@ -10,7 +10,8 @@
 namespace edgelimit {
 namespace {
 
-// For the two draining kinds it is the time that one unit takes, as a float.
+// A limit's window, rate or period in the 32 bits that a cell has for it. For leaky and bandwidth
+// limits it is the time that one unit takes, as a float.
 std::uint32_t shape_of(const Limit& limit) {
   switch (limit.kind) {
     case Kind::fixed:

@@ -5,10 +5,12 @@
 
 namespace edgelimit {
 
-// A cell seen through its rule's limit: the one place that picks an algorithm by kind.
+// Reads, charges and refunds one cell with the algorithm of its limit's kind. The caller holds the
+// cell's lock. Two cases do not come through here: Limiter::pace books the bytes of a bandwidth
+// rule, and SourceTable counts the anonymous window.
 class Counter {
  public:
-  // Converts what the cell counted under another window or rate.
+  // If a reload has changed the window or the rate, this converts what the cell has counted.
   Counter(Cell& cell, RingPool& rings, const Limit& limit, Tick now);
 
   // Whether the cell was last counted under the window or rate of `limit`.

@@ -35,7 +35,8 @@ class CounterTable {
   using Table = SetTable<Set>;
   using Place = Table::Place;
 
-  // The part of the memory that is written without asking `reserve` first, and the whole.
+  // `fixed_bytes` covers the sets and the labels. `total_bytes` adds the rings, whose memory is
+  // written only after a call of `reserve`.
   static std::size_t fixed_bytes(const el_geometry& geometry);
   static std::size_t total_bytes(const el_geometry& geometry);
 
@@ -47,7 +48,7 @@ class CounterTable {
   // last beyond `horizon`.
   void restore(Tick horizon);
 
-  // All of these need `mutex_of(key)` held.
+  // `find`, `locate`, `take`, `label_of` and `wipe` need this mutex held.
   std::mutex& mutex_of(std::uint64_t key) { return table_.mutex_of(key); }
   Place find(std::uint64_t key) const { return table_.find(key); }
   Place locate(std::uint64_t key, Tick now) const;

@@ -20,14 +20,14 @@ class OpenAttempts {
   enum class Place : std::uint8_t { none, first, later };
 
   void open(std::uint64_t counter);
-  // Wakes the first request that is waiting.
+  // Ends an attempt, and wakes the first request that waits for the counter.
   void close(std::uint64_t counter);
   bool any(std::uint64_t counter);
 
   // Requests wait in the order of their numbers.
   std::uint64_t take_number() { return ++numbers_; }
-  // Joins the counter's queue, or goes back to sleep in it. `wake` is called at most once, on any
-  // thread. The place is `none` if the queue is full.
+  // Joins the counter's queue, or waits again at the place that `number` has in it. `wake` is
+  // called at most once, on any thread. The place is `none` if the queue is full.
   Place wait(std::uint64_t counter, std::uint64_t number, std::function<void()> wake);
   // Wakes the next request, since whatever ended this one's wait may end that one's too.
   void leave(std::uint64_t counter, std::uint64_t number);
@@ -35,7 +35,7 @@ class OpenAttempts {
  private:
   struct Entry {
     std::uint32_t open = 0;
-    std::map<std::uint64_t, std::function<void()>> waiting;  // no function while it is awake
+    std::map<std::uint64_t, std::function<void()>> waiting;  // by number; null once woken
   };
 
   struct Shard {

@@ -47,6 +47,8 @@ struct TableUsage {
   bool full = false;            // either happened in the last minute
 };
 
+// What `locate` found for a key: its own slot, a free one, one whose record must be forgotten, or,
+// if every slot is immovable, a spare record that it shares with other keys.
 enum class Fit : std::uint8_t { found, vacant, evicts, spare };
 
 template <class Set>

@@ -28,7 +28,7 @@ class SourceTable {
     std::uint32_t refusals = 0;
     bool blocked = false;
     bool newly_blocked = false;
-    Nanos left{};  // of its minute
+    Nanos left{};  // of the minute in which its strikes add up
   };
 
   explicit SourceTable(Memory memory);

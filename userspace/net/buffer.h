@@ -26,7 +26,7 @@ class Buffer {
   }
   // The memory that it holds.
   std::size_t capacity() const { return capacity_; }
-  // For a buffer that is going to rest: gives up the memory that it is far from filling.
+  // Shrinks a buffer that is less than half full. Call it before the buffer is left waiting.
   void compact() {
     if (size() < capacity_ / 2) move_to_new_block(size());
   }

@@ -17,8 +17,8 @@ void Timer::wake_at(Instant time) {
 }
 
 Loop::Loop()
-    : epoll_(::epoll_create1(EPOLL_CLOEXEC)), bell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!epoll_ || !bell_ || !watch(bell_.get(), bell_readiness_)) {
+    : epoll_(::epoll_create1(EPOLL_CLOEXEC)), eventfd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!epoll_ || !eventfd_ || !watch(eventfd_.get(), eventfd_readiness_)) {
     throw Error("cannot make an event loop: {}", errno_text());
   }
 }
@@ -99,11 +99,11 @@ void Loop::poll() {
 
 void Loop::post(std::function<void()> work) {
   const std::scoped_lock lock(mutex_);
-  if (posted_.empty()) ::eventfd_write(bell_.get(), 1);
+  if (posted_.empty()) ::eventfd_write(eventfd_.get(), 1);
   posted_.push_back(std::move(work));
 }
 
-// Every write to the bell is a new edge, so it never needs reading.
+// epoll reports every write to the eventfd as a new edge, so it never needs reading.
 void Loop::run_posted() {
   std::vector<std::function<void()>> batch;
   {

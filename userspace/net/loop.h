@@ -29,7 +29,8 @@ class Wakeable {
 
 using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
 
-// Each lane is a queue of its own, so a crowd in one does not keep the others waiting.
+// Each lane is a queue of its own, so many tasks in one do not keep the others waiting. A round of
+// the loop runs every task of `first`, and a bounded number from each other lane.
 enum class Lane : std::uint8_t {
   first,
   second,
@@ -40,14 +41,14 @@ enum class Lane : std::uint8_t {
   third_slow
 };
 
-// A sleeper that the loop runs, once however often it was woken.
+// Work that the loop runs in its next round: once, however often it was woken.
 class Task : public Wakeable {
  public:
   explicit Task(Loop& loop) : loop_(loop) {}
 
   void wake() final;
   Loop& loop() const { return loop_; }
-  // For the next time that it is woken.
+  // Chooses the queue that the task joins the next time that it is woken.
   void set_lane(Lane lane) { lane_ = lane; }
 
  private:
@@ -72,6 +73,7 @@ class Job final : public Task {
   std::function<void()> work_;
 };
 
+// Wakes its owner at a set time. It belongs to the loop's thread, and destroying it cancels it.
 class Timer {
  public:
   Timer(Loop& loop, Wakeable& owner) : loop_(loop), owner_(owner) {}
@@ -133,12 +135,12 @@ class Loop {
   void run_posted();
 
   Fd epoll_;
-  Fd bell_;
+  Fd eventfd_;
   std::array<Tasks, 6> ready_;  // by lane
   std::size_t next_slow_lane_ = 0;
   Timers timers_;
-  Job mail_{*this, [this] { run_posted(); }};
-  Readiness bell_readiness_{&mail_};
+  Job posted_job_{*this, [this] { run_posted(); }};
+  Readiness eventfd_readiness_{&posted_job_};
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
   Instant now_ = std::chrono::steady_clock::now();

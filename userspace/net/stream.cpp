@@ -148,7 +148,7 @@ bool Stream::measure_queues() {
   return std::exchange(queued_bytes_, bytes) != bytes;
 }
 
-// This and `send` go past the C library, whose wrappers spend two atomic operations on thread
+// `receive` and `send` bypass the C library, whose wrappers spend two atomic operations on thread
 // cancellation, which nothing here uses.
 long Stream::receive(std::span<char> space) {
   errno = EAGAIN;

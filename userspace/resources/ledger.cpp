@@ -10,7 +10,7 @@ namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
 
-// One to one, so two keys of one kind never share an account.
+// A one-to-one hash, so two keys of one kind never share an account.
 std::uint64_t scramble(std::uint64_t bits) {
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 32) * odd;

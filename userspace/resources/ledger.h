@@ -78,7 +78,7 @@ class Ledger {
     return over < 0 ? Pressure::none
                     : static_cast<Pressure>(std::min<std::int64_t>(1 + over / step, 5));
   }
-  // Of the scarcest resource.
+  // The pressure on the scarcest resource.
   Pressure pressure() const {
     return std::max(
         {pressure(Resource::memory), pressure(Resource::descriptors), pressure(Resource::ports)});
@@ -107,7 +107,7 @@ class Ledger {
     std::array<char, 46> name;
   };
 
-  // Keys are hashed with a secret already.
+  // The identity hash, since the map's keys have been hashed with a secret already.
   struct Unchanged {
     using is_avalanching = void;
     std::size_t operator()(std::uint64_t hash) const noexcept { return hash; }

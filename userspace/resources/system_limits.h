@@ -19,7 +19,7 @@ struct SystemLimits {
   static SystemLimits read(const std::filesystem::path& root = "/");
 };
 
-// What the process uses of those.
+// How much of its SystemLimits the process uses now.
 struct ProcessUsage {
   std::int64_t resident = 0;
   std::int64_t address_space = 0;
@@ -35,7 +35,7 @@ std::int64_t resident_memory();
 // Descriptors that the shim and the HTTP hook leave for control, metrics, the gRPC hooks,
 // credential checks and files.
 std::int64_t reserved_descriptors(std::int64_t limit);
-// Under this process's limit.
+// The descriptors reserved under this process's own limit.
 std::int64_t reserved_descriptors();
 
 // What clients may make us hold in all. `at_rest` is what the process needs with none.

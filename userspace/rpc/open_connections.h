@@ -18,7 +18,8 @@ class OpenConnections {
  public:
   explicit OpenConnections(std::size_t most);
 
-  // Whether another connection fits. If few do, it starts to close the least deserving.
+  // Whether another connection fits. If few do, it starts to close an unproven or idle connection
+  // of the source that has the most.
   bool make_room(Instant now);
   // Call this before gRPC gets the descriptor. A unix socket has no `peer`.
   void add(int fd, const std::optional<Endpoint>& peer, bool proven, Instant now);

@@ -112,7 +112,7 @@ void log_sparingly(gpr_log_func_args* entry) {
     spdlog::warn("gRPC: {}", printable(entry->message));
 }
 
-// Before any ServerBuilder is made.
+// Sets gRPC's global options. Call it before any ServerBuilder is made.
 void set_up_grpc() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -247,8 +247,7 @@ void RpcServer::build_and_accept(grpc::ServerBuilder& builder, std::size_t max_c
 std::string RpcServer::problem(Instant now) const {
   if (!acceptor_ || acceptor_->was_full_at() < now - 10s) return {};
   return "gRPC callers hold all the connections that they may, so new ones wait; have callers "
-         "reuse "
-         "their connections, or raise LimitNOFILE or ulimit -n";
+         "reuse their connections, or raise LimitNOFILE or ulimit -n";
 }
 
 void RpcServer::stop() {

@@ -30,16 +30,16 @@ bool is_passed_on(const Head::Field& field, bool from_proxy) {
   }
 }
 
-void write_forwarding(const Head& head, const Peer& peer, const Request& asked, bool keeps_chain,
-                      Buffer& out) {
+void write_forwarding(const Head& head, const Peer& peer, const Request& admission_request,
+                      bool keeps_chain, Buffer& out) {
   thread_local std::string space;
-  const std::string_view host = asked.host;
+  const std::string_view host = admission_request.host;
   thread_local std::string chain;
   chain.clear();
   if (peer.shared && keeps_chain && head.has(Header::forwarded_for)) {
     chain = head.joined(Header::forwarded_for, ", ", space);
-  } else if (asked.address != peer.address) {
-    asked.address->append_to(chain);
+  } else if (admission_request.address != peer.address) {
+    admission_request.address->append_to(chain);
   }
   if (!chain.empty()) chain += ", ";
   peer.address.append_to(chain);
@@ -51,11 +51,11 @@ void write_forwarding(const Head& head, const Peer& peer, const Request& asked, 
 
 }  // namespace
 
-void write_upstream_head(const Message& request, const Peer& peer, const Request& asked,
+void write_upstream_head(const Message& request, const Peer& peer, const Request& admission_request,
                          const Policy& policy, const Principal* principal, Buffer& out) {
   thread_local std::string space;
   const Head& head = request.head;
-  const std::string_view host = asked.host;
+  const std::string_view host = admission_request.host;
   (((out += head.method()) += " ") += head.target()) += " HTTP/1.1\r\n";
   write_field(out, "Host", host);
 
@@ -72,9 +72,10 @@ void write_upstream_head(const Message& request, const Peer& peer, const Request
     }
   }
   // HTTP/2 splits cookies over several fields, and HTTP/1.1 allows one.
-  if (!asked.credentials.cookies.empty()) write_field(out, "Cookie", asked.credentials.cookies);
-  write_forwarding(head, peer, asked, keeps_chain, out);
-  write_field(out, "X-Request-ID", asked.id);
+  if (!admission_request.credentials.cookies.empty())
+    write_field(out, "Cookie", admission_request.credentials.cookies);
+  write_forwarding(head, peer, admission_request, keeps_chain, out);
+  write_field(out, "X-Request-ID", admission_request.id);
   for_each_identity_header(principal, [&](std::string_view name, std::string_view value) {
     write_field(out, name, value);
   });

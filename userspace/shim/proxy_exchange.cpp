@@ -7,6 +7,8 @@
 namespace edgelimit {
 namespace {
 
+// A connection's next turns go by its last request: principals first, then anonymous clients, then
+// those that were refused.
 Lane lane_after(const Decision& decision) {
   if (decision.action == Action::refuse) return Lane::third;
   return decision.principal != nullptr ? Lane::first : Lane::second;
@@ -35,26 +37,27 @@ void ProxyExchange::start() {
   read_request(Via::shim, head.method(), peer.shared);
   const std::string_view chain = head.joined(Header::forwarded_for, ",", space);
   if (peer.shared) {
-    asked_.address = client_named_by(peer.address, chain, head, worker_, loop_.now());
+    admission_request_.address = client_named_by(peer.address, chain, head, worker_, loop_.now());
   } else {
-    asked_.address = peer.address;
-    asked_.own_connection = !watch_untrusted_peer(peer.address, chain, head, worker_, loop_.now());
+    admission_request_.address = peer.address;
+    admission_request_.own_connection =
+        !watch_untrusted_peer(peer.address, chain, head, worker_, loop_.now());
   }
 
   const std::optional<Target> target =
       client.fault == 0 ? Target::parse(head.target()) : std::nullopt;
   if (!target) {
     worker_.meter.add(Count::malformed);
-    asked_.method = {};
+    admission_request_.method = {};
     answer_error(client.fault);
     return;
   }
-  asked_.path = target->path;
-  asked_.host = target->authority.empty() ? head.get(Header::host) : target->authority;
+  admission_request_.path = target->path;
+  admission_request_.host = target->authority.empty() ? head.get(Header::host) : target->authority;
   // The rules must see the host that the upstream will.
-  if (asked_.host.empty())
-    asked_.host = default_host_ = service_.setup()->config.upstream.front().authority;
-  asked_.vouched = certificate_principal();
+  if (admission_request_.host.empty())
+    admission_request_.host = default_host_ = service_.setup()->config.upstream.front().authority;
+  admission_request_.vouched = certificate_principal();
   begin_admission();
 }
 
@@ -70,12 +73,12 @@ const Principal* ProxyExchange::certificate_principal() {
 }
 
 void ProxyExchange::act(const Decision& decision) {
-  if (asked_.own_connection) client.peer->lane = lane_after(decision);
+  if (admission_request_.own_connection) client.peer->lane = lane_after(decision);
   if (!decision.admits()) {
     stage_ = Stage::over;
     orders.close |= decision.close;
     answer(status_of(decision), {},
-           compose_refusal(admission_, asked_, loop_.now(), response.head));
+           compose_refusal(admission_, admission_request_, loop_.now(), response.head));
   } else if (is_sent_in_chunks(request)) {
     stage_ = Stage::gathering;
     gathering_.start();
@@ -89,8 +92,8 @@ void ProxyExchange::forward() {
   Peer& peer = *client.peer;
   stage_ = Stage::forwarding;
   Buffer head;
-  write_upstream_head(request, peer, asked_, admission_.policy(), admission_.decision().principal,
-                      head);
+  write_upstream_head(request, peer, admission_request_, admission_.policy(),
+                      admission_.decision().principal, head);
   call_.wire() = head.view();
   const PrivateLink& kept = peer.service_state ? ShimService::state_of(peer).private_link : none;
   on_private_link_ = kept.is_needed_by(request.head, is_from_proxy(peer, request.head));
@@ -100,7 +103,7 @@ void ProxyExchange::forward() {
   }
   PrivateLink& private_link = ShimService::state_of(peer).private_link;
   call_.start_privately(service_.upstream_setup(),
-                        private_link.take(*asked_.address, service_.upstream_setup()));
+                        private_link.take(*admission_request_.address, service_.upstream_setup()));
   peer.keeps_upstream_socket = private_link.has_link();
 }
 
@@ -112,7 +115,7 @@ void ProxyExchange::keep_private_link() {
     link->stream.reset_on_close();
     return;
   }
-  ShimService::state_of(peer).private_link.keep(std::move(link), *asked_.address,
+  ShimService::state_of(peer).private_link.keep(std::move(link), *admission_request_.address,
                                                 service_.upstream_setup());
   peer.keeps_upstream_socket = true;
 }
@@ -171,12 +174,12 @@ void ProxyExchange::relay_head() {
 
 void ProxyExchange::relay_failure() {
   if (upstream_status_ == 0) settle_attempts(call_.failure_status());
-  give_way(call_.failure_status());
+  end_early(call_.failure_status());
 }
 
-void ProxyExchange::give_way(unsigned status) {
+void ProxyExchange::end_early(unsigned status) {
   stop_forwarding();
-  AdmittingExchange::give_way(status);
+  AdmittingExchange::end_early(status);
 }
 
 void ProxyExchange::stop_forwarding() {

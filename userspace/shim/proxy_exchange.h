@@ -15,7 +15,7 @@ class ProxyExchange final : public AdmittingExchange {
   void start() override;
   void sweep(Instant now) override;
   void finish() override;
-  void give_way(unsigned status) override;
+  void end_early(unsigned status) override;
 
  private:
   enum class Stage : std::uint8_t { admitting, gathering, forwarding, over };

@@ -10,11 +10,11 @@ Timeouts ShimService::timeouts() {
   return {config.head_timeout, config.idle_timeout, config.body_timeout, config.send_timeout};
 }
 
+// Trusted proxies and known sources do not queue behind sources that have proved nothing.
 Lane ShimService::first_lane(const Peer& peer) {
   const Policy& policy = worker.policy();
-  const bool expected = policy.is_trusted_proxy(peer.address) ||
-                        worker.shared.limiter.sources().is_known(
-                            Source::of(peer.address, policy.prefixes()), loop.now());
+  const bool expected = peer.shared || worker.shared.limiter.sources().is_known(
+                                           Source::of(peer.address, policy.prefixes()), loop.now());
   return expected ? Lane::first : Lane::second;
 }
 
@@ -31,7 +31,7 @@ void ShimService::on_unexpected_proxy_header(const Peer& peer, const Address& cl
   Penalties(worker, worker.policy()).spare_if_balancer(peer.address, loop.now());
 }
 
-bool ShimService::welcome(Peer& peer) {
+bool ShimService::accept_peer(Peer& peer) {
   const bool denied =
       !peer.shared &&
       Penalties(worker, worker.policy()).denies(peer.address, std::chrono::system_clock::now());
@@ -44,7 +44,7 @@ ShimService::ConnectionState& ShimService::state_of(Peer& peer) {
   return static_cast<ConnectionState&>(*peer.service_state);
 }
 
-void ShimService::on_hoarding(const Peer& peer) {
+void ShimService::on_over_bound(const Peer& peer) {
   worker.meter.add(Count::hoarded_connections);
   strike(peer);
 }

@@ -32,13 +32,13 @@ class ShimService final : public HttpService {
   bool expects_proxy_header() override { return setup()->config.proxy_protocol; }
   void on_missing_proxy_header(const Peer& peer) override;
   void on_unexpected_proxy_header(const Peer& peer, const Address& client) override;
-  bool welcome(Peer& peer) override;
+  bool accept_peer(Peer& peer) override;
   void strike(const Peer& peer) override;
-  void on_hoarding(const Peer& peer) override;
+  void on_over_bound(const Peer& peer) override;
   void sweep(Instant now) override;
   void release_spare_sockets() override { pool.shrink(); }
 
-  // Made when it is first needed.
+  // The connection's state, which is made when it is first needed.
   static ConnectionState& state_of(Peer& peer);
 
   const std::shared_ptr<const ShimSetup>& setup() { return setups_.get(); }

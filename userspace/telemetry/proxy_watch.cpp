@@ -13,8 +13,7 @@ std::string describe(const Address& peer, Symptom symptom, std::string_view head
     case Symptom::untrusted_forwarding:
       return fmt::format(
           "{} names many clients in {}, and they are all counted as one; if it is your proxy, add "
-          "it "
-          "to clients.trusted_proxies",
+          "it to clients.trusted_proxies",
           who, header);
     case Symptom::untrusted_proxy_header:
       return fmt::format(
@@ -29,8 +28,7 @@ std::string describe(const Address& peer, Symptom symptom, std::string_view head
     case Symptom::missing_proxy_header:
       return fmt::format(
           "the trusted proxy {} sends no valid PROXY header, so its connections are closed; make "
-          "it "
-          "send one, or set shim.proxy_protocol = false",
+          "it send one, or set shim.proxy_protocol = false",
           who);
     case Symptom::other_header:
       break;
@@ -64,7 +62,8 @@ void ProxyWatch::note(const Address& peer, Symptom symptom, std::string_view hea
   const std::scoped_lock lock(mutex_);
   const auto [found, added] = records.try_emplace({peer, symptom});
   if (records.size() > max_records) {
-    // Its neighbour makes room, unless that is known to forward for many.
+    // The next record in the map is dropped to make room, unless its peer is known to forward for
+    // many.
     const auto next = std::next(found) == records.end() ? records.begin() : std::next(found);
     const bool stays = next->second.until > now && next->second.clients.size() == many_clients;
     records.erase(stays ? found : next);

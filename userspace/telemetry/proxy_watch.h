@@ -46,7 +46,8 @@ class ProxyWatch {
   using Records = std::map<std::pair<Address, Symptom>, Record>;
 
   std::mutex mutex_;
-  // Apart, so that strangers who make up headers cannot push our own balancer out.
+  // Trusted and private peers are kept apart from the rest, so that clients who make up headers
+  // cannot push the operator's own balancer out.
   Records nearby_;
   Records distant_;
   std::atomic<Instant> balancers_until_{};

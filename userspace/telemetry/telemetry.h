@@ -12,7 +12,7 @@ class Telemetry {
   // Where a follower of events has got to in each meter.
   using Cursors = std::vector<std::uint64_t>;
 
-  // It lives as long as this does.
+  // A meter for one thread. It lives as long as the Telemetry.
   Meter& add_meter();
   std::vector<Meter*> meters();
 

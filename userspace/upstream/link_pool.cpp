@@ -6,7 +6,7 @@ namespace {
 constexpr Nanos max_idle_time = 1min;
 constexpr std::size_t max_idle_links = 1024;
 
-// With a reset, because after an orderly close the port would stay in use for a minute.
+// Closes with a reset, because after an orderly close the port would stay in use for a minute.
 void close_oldest(std::vector<std::unique_ptr<Link>>& links, std::size_t keep) {
   if (links.size() <= keep) return;
   const auto kept = links.end() - static_cast<std::ptrdiff_t>(keep);

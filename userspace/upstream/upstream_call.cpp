@@ -28,7 +28,7 @@ std::optional<Resource> resource_behind(int code, const Endpoint& endpoint) {
   return std::nullopt;
 }
 
-// It keeps the memory that an ordinary head needs.
+// Clears `wire`, and frees its memory if that is more than an ordinary head needs.
 void empty_out(std::string& wire) {
   wire.clear();
   if (wire.capacity() > 2048) wire.shrink_to_fit();
@@ -130,7 +130,7 @@ bool UpstreamCall::may_open_socket() {
   return false;
 }
 
-// Heavier holders are being made to give some up, which takes moments.
+// Tries again shortly, since heavier holders are being made to give up some of the resource.
 void UpstreamCall::wait_for(Resource resource) {
   const Instant now = loop_.now();
   if (!state_.waits_until) state_.waits_until = now + setup_->connect_timeout;

@@ -23,9 +23,10 @@ class UpstreamCall {
 
   // Where the request's head is to be written before `start`.
   std::string& wire() { return wire_; }
-  // On a link from the pool, to which it goes back.
+  // Starts the call on a link from the pool, to which the link goes back afterwards.
   void start(std::shared_ptr<const UpstreamSetup> setup);
-  // On `link`, or a new one if that is null. Afterwards `take_private_link` has it.
+  // Starts the call on `link`, or on a new one if that is null. Afterwards `take_private_link` has
+  // it.
   void start_privately(std::shared_ptr<const UpstreamSetup> setup, std::unique_ptr<Link> link);
   // Null until the response has ended, and if the link is not fit for another request.
   std::unique_ptr<Link> take_private_link() { return std::move(finished_link_); }

@@ -1,4 +1,5 @@
-// The insides of a Fleet, shared with RedisReservation.
+// The state of a Fleet, which RedisReservation uses too. The members from `loop` on belong to the
+// fleet's thread, except that any thread may call `loop.post`.
 #pragma once
 
 #include "fleet/counter_cache.h"
@@ -6,11 +7,11 @@
 
 namespace edgelimit {
 
-struct Fleet::Member {
-  Member(const Config::Fleet& config, std::string node_id, Limiter& its_limiter,
-         Callbacks callbacks);
+struct Fleet::State {
+  State(const Config::Fleet& config, std::string node_id, Limiter& its_limiter,
+        Callbacks callbacks);
 
-  // From any thread.
+  // Returns unused permits to their lease, or else to Redis. Safe on any thread.
   void give_back(const SharedCounter& counter, std::uint32_t permits, std::int64_t mark);
 
   // On the fleet's thread.
@@ -25,7 +26,7 @@ struct Fleet::Member {
   const std::function<void(Source, Nanos)> on_block;
   CounterCache cache;
   std::atomic<Nanos> timeout;
-  std::atomic<std::uint32_t> sharers{1};  // the nodes last seen
+  std::atomic<std::uint32_t> sharers{1};  // how many nodes were last seen
   std::atomic<std::uint64_t> admitted_alone{0};
   std::atomic<bool> stopped{false};
 
