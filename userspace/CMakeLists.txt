@@ -7,7 +7,8 @@ edgelimit_library(http http PUBLIC net resources PRIVATE PkgConfig::libnghttp2)
 
 edgelimit_library(config config PUBLIC limiter PRIVATE PkgConfig::tomlplusplus Boost::url absl::time)
 edgelimit_library(certificates certificates PUBLIC config net)
-edgelimit_library(policy policy PUBLIC config)
+edgelimit_library(registry registry PUBLIC config)
+edgelimit_library(policy policy PUBLIC registry PRIVATE OpenSSL::Crypto)
 edgelimit_library(telemetry telemetry PUBLIC policy PRIVATE Boost::json spdlog::spdlog)
 edgelimit_library(admission admission PUBLIC resources telemetry)
 
@@ -27,9 +28,8 @@ edgelimit_protos(hook_protos hook/check.proto hook/envoy.proto)
 edgelimit_library(hook hook PUBLIC front_end PRIVATE hook_protos rpc)
 
 edgelimit_library(kernel kernel PUBLIC policy PRIVATE guard_skeleton PkgConfig::libxdp spdlog::spdlog)
-edgelimit_library(store store PUBLIC policy PRIVATE PkgConfig::sqlite3 spdlog::spdlog)
-edgelimit_library(manage manage PUBLIC certificates fleet identity kernel shim store
-                  PRIVATE Boost::json spdlog::spdlog)
+edgelimit_library(store store PUBLIC policy PRIVATE Boost::json PkgConfig::sqlite3 spdlog::spdlog)
+edgelimit_library(manage manage PUBLIC certificates fleet identity kernel shim store PRIVATE spdlog::spdlog)
 edgelimit_library(monitor monitor PUBLIC manage PRIVATE PkgConfig::prometheus-cpp-core)
 edgelimit_library(daemon daemon PUBLIC config
                   PRIVATE control_service hook monitor rpc shim spdlog::spdlog)

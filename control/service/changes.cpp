@@ -32,7 +32,7 @@ std::vector<std::uint64_t> owners_named(const std::string& client, const Policy&
     return {source.key};
   }
   std::vector<std::uint64_t> owners{fingerprint(client)};
-  if (const Principal* keyed = policy.find_principal(client)) return {keyed->id.hash};
+  if (const auto keyed = policy.registry().keys.find_principal(client)) return {keyed->id.hash};
   for (const std::string_view prefix : {jwt_prefix, app_prefix, certificate_prefix})
     owners.push_back(fingerprint(std::string(prefix) + client));
   return owners;
@@ -55,6 +55,20 @@ void check_listing(Listed list, const Network& network, const Policy& policy) {
   }
 }
 
+void check_is_new(const Digest& digest, const std::string& id, const Keys& keys) {
+  for (const KeyRecord& record : keys.with_digest(sha256(id))) {
+    if (record.key.id != id)
+      throw Error("that id is itself an API key; give a name for the new one");
+  }
+  if (const std::vector<KeyRecord> same = keys.with_digest(digest); !same.empty())
+    throw Error("key {} has the same hash", quote(same.front().key.id));
+  if (!std::ranges::all_of(keys.with_id(id), &KeyRecord::revoked)) {
+    throw Error(
+        "there is a key {0} already; to rotate it, add one with another id and --principal {0}",
+        quote(id));
+  }
+}
+
 }  // namespace
 
 api::Receipt set(Manager& manager, const std::string& who, const api::SetRequest& request) {
@@ -71,10 +85,11 @@ api::Receipt set(Manager& manager, const std::string& who, const api::SetRequest
   }
   const std::string action =
       fmt::format("{} {}{}", value ? "set" : "unset", setting.name, fleet_flag(request.fleet()));
-  const Receipt receipt =
-      manager.change({who, action, request.fleet()}, {subjects::setting(setting.name, value)});
-  return receipt_for(receipt, fmt::format("{} = {}", setting.name,
-                                          setting.access.show(manager.policy()->config())));
+  const Receipt receipt = manager.change({who, action, request.fleet()}, [&] {
+    return std::vector{subjects::setting(setting.name, value)};
+  });
+  return receipt_for(
+      receipt, fmt::format("{} = {}", setting.name, setting.access.show(receipt.policy->config())));
 }
 
 api::Receipt reset(Manager& manager, const std::string& who, const api::ResetRequest& request) {
@@ -88,13 +103,17 @@ api::Receipt reset(Manager& manager, const std::string& who, const api::ResetReq
         throw Error("not every Redis server could be reached; try again");
     }
     forgotten += limiter.forget(owner, Now::read()) + (limiter.sources().forget({owner}) ? 1 : 0);
-    if (const Guard* guard = manager.tables().guard()) guard->maps().forget({owner});
+    manager.call([&] {
+      if (const Guard* guard = manager.tables().guard()) guard->maps().forget({owner});
+    });
   }
   // What is typed here by mistake could be a key, so a name that means nothing is not kept.
-  const std::string name = forgotten != 0 || policy->find_principal(request.client()) != nullptr
-                               ? request.client()
-                               : "a client with no counters";
-  Receipt receipt = manager.note(who, "reset " + name + fleet_flag(request.fleet()));
+  const std::string name =
+      forgotten != 0 || manager.registry().keys.find_principal(request.client())
+          ? request.client()
+          : "a client with no counters";
+  Receipt receipt = manager.call(
+      [&] { return manager.committer().note(who, "reset " + name + fleet_flag(request.fleet())); });
   if (!request.fleet() && manager.fleet() != nullptr) {
     receipt.notes.emplace_back(
         "its fleet counters, and its blocks on other nodes, stay; add --fleet to clear those");
@@ -106,7 +125,6 @@ api::Receipt reset(Manager& manager, const std::string& who, const api::ResetReq
 
 api::Receipt edit_list(Manager& manager, const std::string& who, const api::ListEdit& request) {
   const Listed list = list_named(request.list());
-  const std::shared_ptr<const Policy> policy = manager.policy();
   if (request.networks().empty()) throw Error("no network was given");
   std::optional<ListEntry> entry;
   if (!request.remove()) {
@@ -117,32 +135,33 @@ api::Receipt edit_list(Manager& manager, const std::string& who, const api::List
   }
   std::set<Network> networks;
   for (const std::string& text : request.networks()) networks.insert(Network::parse(text));
-  std::vector<Edit> edits;
-  std::size_t kept = 0;
-  for (const Network& network : networks) {
-    if (entry) check_listing(list, network, *policy);
-    // Refreshing a published list must not put an end date on what was listed for good.
-    const auto& listed = manager.adjustments().lists;
-    if (const auto old = listed.find({list, network}); entry && !request.duration().empty() &&
-                                                       old != listed.end() &&
-                                                       old->second.expires == WallTime::max()) {
-      ++kept;
-      continue;
-    }
-    edits.push_back(subjects::listing(list, network, entry));
-  }
   const std::string what =
       networks.size() == 1 ? networks.begin()->text() : count_of(networks.size(), "network");
-  const auto is_listed = [&](const Network& network) {
-    return manager.adjustments().lists.contains({list, network});
+  std::size_t kept = 0;
+  const auto make_edits = [&] {
+    const std::shared_ptr<const Policy> policy = manager.policy();
+    std::vector<Edit> edits;
+    bool any_listed = false;
+    for (const Network& network : networks) {
+      if (entry) check_listing(list, network, *policy);
+      const std::optional<ListEntry> old = manager.registry().lists.added({list, network});
+      any_listed |= old.has_value();
+      // Refreshing a published list must not put an end date on what was listed for good.
+      if (entry && !request.duration().empty() && old && old->expires == WallTime::max()) {
+        ++kept;
+      } else {
+        edits.push_back(subjects::listing(list, network, entry));
+      }
+    }
+    if (request.remove() && !request.fleet() && !any_listed) {
+      throw Error(R"({}: not added to the {} list at run time; see "{} list")", what,
+                  request.list(), request.list());
+    }
+    return edits;
   };
-  if (request.remove() && !request.fleet() && std::ranges::none_of(networks, is_listed)) {
-    throw Error(R"({}: not added to the {} list at run time; see "{} list")", what, request.list(),
-                request.list());
-  }
   const std::string action = fmt::format("{} {} {}{}", request.list(), entry ? "add" : "remove",
                                          what, fleet_flag(request.fleet()));
-  Receipt receipt = manager.change({who, action, request.fleet()}, std::move(edits));
+  Receipt receipt = manager.change({who, action, request.fleet()}, make_edits);
   if (entry && std::ranges::any_of(networks, holds_translator_prefix)) {
     receipt.notes.emplace_back(
         "clients that arrive through a translator (64:ff9b::) are listed by their IPv4 addresses, "
@@ -174,36 +193,27 @@ api::Receipt add_key(Manager& manager, const std::string& who, const api::AddKey
                       : Now::read().wall + parse_duration(expires);
     if (key.expires <= Now::read().wall) throw Error("{} is in the past", quote(expires));
   }
-  const std::shared_ptr<const Policy> policy = manager.policy();
-  const Digest id_as_key = sha256(key.id);
-  for (const KeyRecord& record : policy->keys()) {
-    if (*record.digest == id_as_key && record.key->id != key.id)
-      throw Error("that id is itself an API key; give a name for the new one");
-    if (*record.digest == *digest) throw Error("key {} has the same hash", quote(record.key->id));
-    if (record.key->id == key.id && !record.revoked) {
-      throw Error(
-          "there is a key {0} already; to rotate it, add one with another id and --principal {0}",
-          quote(key.id));
-    }
-  }
-  const Receipt receipt =
-      manager.change({who, "key add " + key.id + fleet_flag(request.fleet()), request.fleet()},
-                     {subjects::key(*digest, key)});
+  const auto make_edits = [&] {
+    check_is_new(*digest, key.id, manager.registry().keys);
+    return std::vector{subjects::key(*digest, key)};
+  };
+  const Receipt receipt = manager.change(
+      {who, "key add " + key.id + fleet_flag(request.fleet()), request.fleet()}, make_edits);
   return receipt_for(receipt, "added key " + key.id);
 }
 
 api::Receipt revoke_key(Manager& manager, const std::string& who,
                         const api::RevokeKeyRequest& request) {
-  const std::shared_ptr<const Policy> policy = manager.policy();
-  std::vector<Edit> edits;
-  for (const KeyRecord& record : policy->keys()) {
-    if (record.key->id == request.id())
-      edits.push_back(subjects::revocation(*record.digest, request.id()));
-  }
-  if (edits.empty()) throw Error(R"(no key has that id; "key list" shows the ids)");
+  const auto make_edits = [&] {
+    std::vector<Edit> edits;
+    for (const KeyRecord& record : manager.registry().keys.with_id(request.id()))
+      edits.push_back(subjects::revocation(record.digest, request.id()));
+    if (edits.empty()) throw Error(R"(no key has that id; "key list" shows the ids)");
+    return edits;
+  };
   const Receipt receipt = manager.change(
       {who, "key revoke " + request.id() + fleet_flag(request.fleet()), request.fleet()},
-      std::move(edits));
+      make_edits);
   return receipt_for(receipt, "revoked key " + request.id());
 }
 
@@ -220,15 +230,19 @@ api::Receipt roll_back(Manager& manager, const std::string& who,
 
 api::Receipt set_attached(Manager& manager, const std::string& who,
                           const api::AttachRequest& request) {
-  const Receipt receipt = manager.set_attached(who, request.interface(), request.attached());
-  if (const Guard* guard = manager.tables().guard()) {
-    for (const InterfaceStatus& each : guard->interfaces()) {
-      if (each.name != request.interface() || !each.mode) continue;
-      return receipt_for(receipt, fmt::format("attached to {} in {} mode: {}", each.name,
-                                              name_of(*each.mode, attach_mode_names), each.reason));
+  return manager.call([&] {
+    const Receipt receipt =
+        manager.committer().set_attached(who, request.interface(), request.attached());
+    if (const Guard* guard = manager.tables().guard()) {
+      for (const InterfaceStatus& each : guard->interfaces()) {
+        if (each.name != request.interface() || !each.mode) continue;
+        return receipt_for(receipt,
+                           fmt::format("attached to {} in {} mode: {}", each.name,
+                                       name_of(*each.mode, attach_mode_names), each.reason));
+      }
     }
-  }
-  return receipt_for(receipt, request.interface() + " is not guarded now");
+    return receipt_for(receipt, request.interface() + " is not guarded now");
+  });
 }
 
 }  // namespace edgelimit::operations

@@ -107,6 +107,7 @@ class ControlService::Calls final : public api::Control::Service {
   }
   grpc::Status AddKey(Context* context, const api::AddKeyRequest* request,
                       api::Receipt* reply) override {
+    const std::scoped_lock lock(add_key_mutex_);
     return change(operations::add_key, *context, *request, *reply);
   }
   grpc::Status RevokeKey(Context* context, const api::RevokeKeyRequest* request,
@@ -126,17 +127,16 @@ class ControlService::Calls final : public api::Control::Service {
   }
 
  private:
-  // Changes run on the manager's thread, one at a time.
   template <class Operation, class Request>
   grpc::Status change(Operation operation, const Context& context, const Request& request,
                       api::Receipt& reply) {
     const std::string who = Caller::describe(context);
-    return guarded(
-        [&] { reply = manager_.call([&] { return operation(manager_, who, request); }); });
+    return guarded([&] { reply = operation(manager_, who, request); });
   }
 
   Manager& manager_;
   const Vitals& vitals_;
+  std::mutex add_key_mutex_;  // so that an id stays free while its key waits for Redis
   std::mutex explainer_mutex_;
   BlockingAdmission explainer_;
 };

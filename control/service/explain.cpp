@@ -11,7 +11,7 @@ namespace {
 Principal principal_for(const api::ExplainRequest& request, WorkerContext& worker,
                         api::Explanation& reply) {
   Principal principal{Name(request.principal())};
-  if (const Principal* keyed = worker.policy().find_principal(request.principal())) {
+  if (const auto keyed = worker.policy().registry().keys.find_principal(request.principal())) {
     principal = *keyed;
   } else {
     reply.add_notes(

@@ -1,5 +1,5 @@
-// What each call of the control service does. Changes run on the manager's thread and the rest on
-// gRPC's. All throw an Error that is fit to show to the operator.
+// What each call of the control service does. They run on gRPC's threads, and ask the manager for
+// what needs its thread. All throw an Error that is fit to show to the operator.
 #pragma once
 
 #include "control/rows/rows.h"

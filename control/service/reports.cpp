@@ -126,9 +126,11 @@ api::Status status(Manager& manager, const Vitals& vitals) {
 
 api::Settings settings(const Policy& policy, const std::string& key) {
   api::Settings reply;
+  const auto configured = policy.registry().lists.configured();
   for (const Setting& setting : key.empty() ? all_settings() : std::span(&setting_named(key), 1)) {
     api::Settings::Setting& row = *reply.add_settings();
-    const std::string value = setting.access.show(policy.config());
+    const std::string* list = configured->text_of(setting.name);
+    const std::string value = list != nullptr ? *list : setting.access.show(policy.config());
     const Config::Provenance provenance = provenance_of(policy.config(), setting.name);
     row.set_key(std::string(setting.name));
     row.set_origin(std::string(name_of(provenance.origin, origin_names)));
@@ -157,35 +159,30 @@ void show_list(Manager& manager, const api::ListRequest& request, RowSink& sink)
     row.set_expires(expiry_text(entry.expires));
     row.set_reason(printable(entry.reason));
   };
-  const std::shared_ptr<const Policy> policy = manager.policy();
-  const Config::Clients& clients = policy->config().clients;
-  for (const Network& network : list == Listed::denied ? clients.deny : clients.allow)
-    add(network, Origin::file, {});
+  const Lists& lists = manager.registry().lists;
+  const std::shared_ptr<const ConfiguredEntries> configured = lists.configured();
+  for (const Network& network : configured->list(list)) add(network, Origin::file, {});
   const WallTime now = Now::read().wall;
-  for (const auto& [place, entry] : manager.call([&] { return manager.adjustments().lists; })) {
-    if (place.first == list && entry.expires > now) add(place.second, Origin::run_time, entry);
-  }
+  lists.for_each_added(list, [&](const Network& network, const ListEntry& entry) {
+    if (entry.expires > now) add(network, Origin::run_time, entry);
+  });
 }
 
 void list_keys(Manager& manager, RowSink& sink) {
-  const std::shared_ptr<const Policy> policy = manager.policy();
   const WallTime now = Now::read().wall;
-  std::vector<KeyRecord> keys = policy->keys();
-  std::ranges::sort(keys, {},
-                    [](const KeyRecord& each) -> const std::string& { return each.key->id; });
-  for (const KeyRecord& each : keys) {
-    const Principal& principal = each.key->principal;
+  manager.registry().keys.for_each([&](const KeyRecord& each) {
+    const Principal& principal = each.key.principal;
     api::KeyRow& row = *sink.next().add_keys();
-    row.set_id(printable(each.key->id));
-    row.set_state(each.key->expires > now ? "active" : "expired");
+    row.set_id(printable(each.key.id));
+    row.set_state(each.key.expires > now ? "active" : "expired");
     if (each.revoked) row.set_state("revoked");
     row.set_principal(printable(principal.id.text));
     row.set_tenant(printable(principal.tenant.text));
     row.set_tier(printable(principal.tier));
     row.set_exempt(principal.exempt);
-    row.set_expires(expiry_text(each.key->expires));
+    row.set_expires(expiry_text(each.key.expires));
     row.set_origin(std::string(name_of(each.origin, origin_names)));
-  }
+  });
 }
 
 std::vector<api::Change> history(Manager& manager, const api::HistoryRequest& request) {

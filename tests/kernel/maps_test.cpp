@@ -1,6 +1,7 @@
-// Pinning the maps, and finding them again.
+// Pinning the maps, finding them again, and keeping the list in step with the registry.
 #include <gmock/gmock.h>
 
+#include "registry/registry.h"
 #include "tests/kernel/rig.h"
 #include "tests/kernel/sandbox.h"
 
@@ -127,6 +128,37 @@ TEST_F(Pins, ShowTheirFieldsByNameInBpftool) {
     ++dumped;
   }
   EXPECT_EQ(dumped, fields.size());
+}
+
+class ListUpdates : public Sandboxed {};
+
+TEST_F(ListUpdates, WriteOnlyWhatHasChanged) {
+  Guard guard(small_maps());
+  const auto registry = std::make_shared<Registry>();
+  const Policy policy(registry, {}, {});
+  const auto change = [&](const RegistryChanges& changes) {
+    registry->apply(changes, Now::read().wall);
+    guard.update(policy, registry->lists.take_changed(), Now::read());
+    return guard.maps().read_lists();
+  };
+  const Network steady = Network::parse("198.51.100.0/24");
+  const Network changing = Network::parse("203.0.113.0/24");
+  RegistryChanges first;
+  first.lists[{Listed::allowed, steady}] = {};
+  first.lists[{Listed::allowed, changing}] = {};
+  ASSERT_EQ(change(first).size(), 2U);
+
+  // Writing it again would bring it back.
+  guard.maps().erase_list(steady);
+  first.lists[{Listed::denied, changing}] = {};
+  const auto listed = change(first);
+  EXPECT_FALSE(listed.contains(steady));
+  EXPECT_EQ(listed.at(changing).listing, EL_DENIED);
+  EXPECT_TRUE(guard.maps().settings().has_denied);
+
+  EXPECT_EQ(change({.unlisted = {{Listed::denied, changing}}}).at(changing).listing, EL_ALLOWED);
+  EXPECT_FALSE(guard.maps().settings().has_denied);
+  EXPECT_TRUE(change({.unlisted = {{Listed::allowed, changing}}}).empty());
 }
 
 }  // namespace

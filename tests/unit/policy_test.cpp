@@ -128,11 +128,12 @@ TEST(Policy, AnExpiredOrRevokedKeyIsNoPrincipal) {
   adjustments.keys[sha256("k2")] = {"two", bob};
   adjustments.revoked = {sha256("k2")};
   const Site site("", adjustments);
+  Principal copy;
   bool known = false;
-  EXPECT_NE(site.policy.principal_for_key(sha256("k1"), start.wall, known), nullptr);
-  EXPECT_EQ(site.policy.principal_for_key(sha256("K1"), start.wall, known), nullptr);
-  EXPECT_EQ(site.policy.principal_for_key(sha256("k1"), start.wall + 1h, known), nullptr);
-  EXPECT_EQ(site.policy.principal_for_key(sha256("k2"), start.wall, known), nullptr);
+  EXPECT_NE(site.policy.principal_for_key(sha256("k1"), start.wall, known, copy), nullptr);
+  EXPECT_EQ(site.policy.principal_for_key(sha256("K1"), start.wall, known, copy), nullptr);
+  EXPECT_EQ(site.policy.principal_for_key(sha256("k1"), start.wall + 1h, known, copy), nullptr);
+  EXPECT_EQ(site.policy.principal_for_key(sha256("k2"), start.wall, known, copy), nullptr);
 }
 
 TEST(RuleKey, ATenantSharesOneCounterAndNoTenantMeansTheSource) {

@@ -60,9 +60,12 @@ Identity Identification::identify(const Credential& credential) {
   const Snapshot& snapshot = input_->snapshot;
   if (!credential.token.empty()) {
     bool ours = false;
-    const Principal* principal =
-        snapshot.policy->principal_for_key(sha256(credential.token), input_->now.wall, ours);
-    if (ours) return {principal};
+    // Nearly every request has one key at most, and its principal needs no allocation.
+    std::shared_ptr<Principal> further =
+        principals_.empty() ? nullptr : std::make_shared<Principal>();
+    const Principal* principal = snapshot.policy->principal_for_key(
+        sha256(credential.token), input_->now.wall, ours, further ? *further : first_key_);
+    if (ours) return {principal, std::move(further)};
   }
   return snapshot.verifier ? snapshot.verifier->identify(credential, input_->now, *this)
                            : Identity{};

@@ -26,8 +26,8 @@ class Identification final : private Requester {
   // After `pending`, the wakeup fires once a check has ended, and this must be called again.
   Result run(const Input& input);
 
-  // Without repeats, in the order of their carriers, and the vouched one last. They last as long
-  // as the snapshot, and until `clear`.
+  // Without repeats, in the order of their carriers, and the vouched one last. They last until
+  // the next `run` or `clear`, whatever becomes of their keys.
   std::span<const Principal* const> principals() const { return principals_; }
   // Whom the upstream is told of: the first, unless its carrier proves another id as well.
   const Principal* named() const { return named_; }
@@ -63,7 +63,8 @@ class Identification final : private Requester {
   std::size_t trying_ = 0;        // the credential that the verifiers are looking at
   std::optional<Instant> pending_since_;
   std::vector<const Principal*> principals_;
-  std::vector<std::shared_ptr<const Principal>> owners_;
+  Principal first_key_;  // a copy of the first principal, if an API key proved it
+  std::vector<std::shared_ptr<const Principal>> owners_;  // of the others
   const Principal* named_ = nullptr;
   bool unchecked_ = false;
   std::vector<Check> checks_;

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstring>
 #include <functional>
-#include <unordered_map>
 #include <vector>
 
 #include "base/address.h"
@@ -15,10 +16,22 @@ template <class Value>
 class NetworkMap {
  public:
   void assign(const Network& network, Value value) {
-    entries_.insert_or_assign(network, std::move(value));
-    auto& lengths = lengths_[network.address.is_ipv4() ? 1 : 0];
-    const auto place = std::ranges::lower_bound(lengths, network.length, std::greater{});
-    if (place == lengths.end() || *place != network.length) lengths.insert(place, network.length);
+    std::vector<Length>& lengths = lengths_of(network);
+    auto length = place_of(network);
+    if (length == lengths.end() || length->bits != network.length)
+      length = lengths.insert(length, {network.length, 0});
+    if (entries_.insert_or_assign(network, std::move(value)).second) ++length->networks;
+  }
+
+  void erase(const Network& network) {
+    if (entries_.erase(network) == 0) return;
+    const auto length = place_of(network);
+    if (--length->networks == 0) lengths_of(network).erase(length);
+  }
+
+  // Gives memory back if most entries have been erased.
+  void shrink() {
+    if (entries_.size() < entries_.bucket_count() / 8) entries_.rehash(0);
   }
 
   // The value of the longest network that holds `address` and satisfies `accept`. An IPv6 network
@@ -26,11 +39,16 @@ class NetworkMap {
   template <class Accept>
   const Value* find(const Address& address, Accept accept) const {
     if (entries_.empty()) return nullptr;
-    for (const unsigned length : lengths_[address.is_ipv4() ? 1 : 0]) {
-      const auto found = entries_.find({address.masked(length), length});
-      if (found != entries_.end() && accept(found->second)) return &found->second;
+    for (const Length& length : lengths_[address.is_ipv4() ? 1 : 0]) {
+      const Value* found = find_exactly({address.masked(length.bits), length.bits});
+      if (found != nullptr && accept(*found)) return found;
     }
     return nullptr;
+  }
+
+  const Value* find_exactly(const Network& network) const {
+    const auto found = entries_.find(network);
+    return found != entries_.end() ? &found->second : nullptr;
   }
 
   bool contains(const Address& address) const {
@@ -40,8 +58,31 @@ class NetworkMap {
   const auto& entries() const { return entries_; }
 
  private:
-  std::unordered_map<Network, Value, NetworkHash> entries_;
-  std::array<std::vector<unsigned>, 2> lengths_;  // IPv6, IPv4; longest first
+  struct Length {
+    unsigned bits;
+    unsigned networks;  // how many have this length
+  };
+
+  // Cheaper than NetworkHash, whose values are part of the policy's version. The map mixes it.
+  struct Hash {
+    std::size_t operator()(const Network& network) const noexcept {
+      std::array<std::uint64_t, 2> halves{};
+      std::memcpy(halves.data(), network.address.octets.data(), sizeof(halves));
+      const std::uint64_t first = halves[0] * 0x9e3779b97f4a7c15;
+      return (first ^ first >> 32) + halves[1] + network.length;
+    }
+  };
+
+  std::vector<Length>& lengths_of(const Network& network) {
+    return lengths_[network.address.is_ipv4() ? 1 : 0];
+  }
+  auto place_of(const Network& network) {
+    return std::ranges::lower_bound(lengths_of(network), network.length, std::greater{},
+                                    &Length::bits);
+  }
+
+  boost::unordered_flat_map<Network, Value, Hash> entries_;
+  std::array<std::vector<Length>, 2> lengths_;  // IPv6, IPv4; longest first
 };
 
 }  // namespace edgelimit

@@ -109,8 +109,8 @@ class Daemon {
     for (unsigned i = 0; i < vitals_.workers; ++i) {
       WorkerContext& context = worker_contexts_.emplace_back(manager_.shared());
       HttpThread& worker = workers_.emplace_back(manager_.shared().ledger);
-      shims.push_back(
-          &worker.add_service<ShimService>(worker.loop(), context, manager_.shim_setups()));
+      shims.push_back(&worker.add_service<ShimService>(worker.loop(), context,
+                                                       manager_.shim_setups().published()));
       hooks.push_back(&worker.add_service<HttpHookService>(worker.loop(), context, hook_tls));
     }
     const auto open = [&](std::string_view what, const std::vector<Endpoint>& endpoints,
@@ -148,7 +148,8 @@ class Daemon {
     };
     start_helper("fetcher", manager_.fetcher());
     if (manager_.fleet() != nullptr) start_helper("fleet", *manager_.fleet());
-    helpers_.push_back(start_ticker("resolver", 5s, [this] { manager_.resolve_upstreams(); }));
+    helpers_.push_back(
+        start_ticker("resolver", 5s, [this] { manager_.shim_setups().resolve_upstreams(); }));
     for (std::size_t i = 0; i < workers_.size(); ++i)
       workers_[i].start(fmt::format("worker-{}", i));
     if (config.daemon.metrics) monitor_.start("monitor");
@@ -176,7 +177,7 @@ class Daemon {
     std::vector<std::string> problems = shared.proxies.problems(now);
     // Another thread stops the gRPC server once the daemon drains.
     if (!vitals_.draining) {
-      manager_.set_trouble("gRPC", problems.emplace_back(hook_server_.problem(now)));
+      manager_.problems().set("gRPC", problems.emplace_back(hook_server_.problem(now)));
       std::erase(problems, "");
     }
     for (const std::string& problem : problems) {
@@ -188,12 +189,36 @@ class Daemon {
     for (signalfd_siginfo signal{}; ::read(signals_.get(), &signal, sizeof(signal)) > 0;) {
       if (signal.ssi_signo == SIGTERM || signal.ssi_signo == SIGINT) shut_down();
       if (signal.ssi_signo != SIGHUP) continue;
-      try {
-        manager_.reload(fmt::format("SIGHUP (uid {}, pid {})", signal.ssi_uid, signal.ssi_pid));
-      } catch (const std::runtime_error& error) {
-        spdlog::error("the reload failed, and the earlier policy stays: {}", error.what());
-      }
+      reload_asked_by_ = fmt::format("SIGHUP (uid {}, pid {})", signal.ssi_uid, signal.ssi_pid);
+      start_reload_or_stop();
     }
+  }
+
+  // A reload waits for this thread, so it needs one of its own, and the loop must outlast it.
+  // Signals that come during a reload make one more.
+  void start_reload_or_stop() {
+    if (reloading_) return;
+    if (drained_) loop_.stop();
+    if (drained_ || reload_asked_by_.empty()) return;
+    try {
+      reloader_ = std::jthread([this, who = std::exchange(reload_asked_by_, {})] { reload(who); });
+      reloading_ = true;
+    } catch (const std::system_error& error) {
+      spdlog::error("the reload failed, and the earlier policy stays: {}", error.what());
+    }
+  }
+
+  void reload(const std::string& who) {
+    name_this_thread("reloader");
+    try {
+      manager_.reload(who);
+    } catch (const std::exception& error) {
+      spdlog::error("the reload failed, and the earlier policy stays: {}", error.what());
+    }
+    loop_.post([this] {
+      reloading_ = false;
+      start_reload_or_stop();
+    });
   }
 
   // The waiting is done on another thread, because calls in progress still need this one.
@@ -209,7 +234,10 @@ class Daemon {
       monitor_.join();
       hook_server_.stop();
       control_server_.stop();
-      loop_.post([this] { loop_.stop(); });
+      loop_.post([this] {
+        drained_ = true;
+        start_reload_or_stop();
+      });
     });
   }
 
@@ -227,6 +255,10 @@ class Daemon {
   HttpThread monitor_{monitor_ledger_};
   std::vector<std::jthread> helpers_;
   std::jthread stopper_;
+  bool drained_ = false;
+  std::jthread reloader_;
+  bool reloading_ = false;
+  std::string reload_asked_by_;  // empty unless a signal is waiting for its reload
   ResourceKeeper resources_{manager_.shared().ledger};
   std::map<std::string, Instant> logged_until_;
 

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "registry/registry.h"
 
 namespace edgelimit {
 namespace {
@@ -62,7 +63,6 @@ bool is_guarded_with(const KernelMaps& maps, unsigned ifindex) {
 
 Guard::Guard(KernelMaps maps) : maps_(std::move(maps)), clock_(maps_) {
   set_clock();
-  for (const auto& [network, entry] : maps_.read_lists()) listed_[network] = std::nullopt;
 }
 
 void Guard::set_clock() {
@@ -71,6 +71,26 @@ void Guard::set_clock() {
 }
 
 void Guard::apply(const Policy& policy, Now now) {
+  knows_lists_ = false;
+  update(policy, {}, now);
+}
+
+void Guard::update(const Policy& policy, std::span<const ChangedListing> changed, Now now) {
+  // It stays false if memory runs out here, and the next call then starts afresh.
+  if (std::exchange(knows_lists_, false)) {
+    for (const auto& [network, was_denied] : changed) unwritten_.try_emplace(network, was_denied);
+  } else {
+    for (const auto& [network, entry] : maps_.read_lists())
+      unwritten_[network] = entry.listing == EL_DENIED;
+    for (const Network& network : policy.registry().lists.networks_in_force())
+      unwritten_.try_emplace(network, false);
+  }
+  knows_lists_ = true;
+  write_settings(policy);
+  write_lists(policy.registry(), now);
+}
+
+void Guard::write_settings(const Policy& policy) {
   const Config& config = policy.config();
   el_settings& settings = maps_.settings();
   store(settings.dry_run, config.limits.dry_run);
@@ -93,35 +113,31 @@ void Guard::apply(const Policy& policy, Now now) {
   }
   for (std::size_t port = 0; port < flags.size(); ++port)
     store(maps_.ports().flags[port], flags[port]);
-  apply_lists(policy, now);
 }
 
 // Allowances go in before denials and come out after them, so no innocent client is caught between.
-void Guard::apply_lists(const Policy& policy, Now now) {
-  const auto& wanted = policy.lists().entries();
-  std::array<bool, 2> present{};
+void Guard::write_lists(const Registry& registry, Now now) {
+  const Lists& lists = registry.lists;
   for (const bool denials : {false, true}) {
-    for (const auto& [network, listing] : wanted) {
-      if ((listing.as == Listed::denied) != denials) continue;
-      present.at(denials ? 1 : 0) = true;
-      std::optional<Listing>& written = listed_[network];
-      if (written == listing) continue;
-      const Nanos left = std::min<Nanos>(listing.expires - now.wall, 36500 * 24h);
-      maps_.write_list(network, denials ? EL_DENIED : EL_ALLOWED,
+    erase_if(unwritten_, [&](const auto& entry) {
+      const std::optional<Listing> listing = lists.in_force(entry.first);
+      if (!listing || (listing->as == Listed::denied) != denials) return false;
+      const Nanos left = std::min<Nanos>(listing->expires - now.wall, 36500 * 24h);
+      maps_.write_list(entry.first, denials ? EL_DENIED : EL_ALLOWED,
                        (now.steady + left).time_since_epoch().count());
-      written = listing;
-    }
-  }
-  for (const bool denials : {true, false}) {
-    std::erase_if(listed_, [&](const auto& entry) {
-      const bool denial = !entry.second || entry.second->as == Listed::denied;
-      if (denial != denials || wanted.contains(entry.first)) return false;
-      maps_.erase_list(entry.first);
       return true;
     });
   }
-  store(maps_.settings().has_allowed, present[0]);
-  store(maps_.settings().has_denied, present[1]);
+  // What is left is no longer listed.
+  for (const bool denials : {true, false}) {
+    for (const auto& [network, was_denied] : unwritten_) {
+      if (was_denied == denials) maps_.erase_list(network);
+    }
+  }
+  unwritten_ = decltype(unwritten_)();
+  store(maps_.settings().has_allowed,
+        lists.has_any(Listed::allowed) || lists.has_any(Listed::proxy));
+  store(maps_.settings().has_denied, lists.has_any(Listed::denied));
 }
 
 void Guard::attach_to(Interface& interface, const std::string& name, AttachMode mode) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "kernel/attach.h"
 #include "kernel/clock.h"
 #include "policy/policy.h"
@@ -32,7 +34,11 @@ class Guard {
 
   const KernelMaps& maps() const { return maps_; }
 
+  // Writes the settings and the whole of the lists.
   void apply(const Policy& policy, Now now);
+  // The same, but after the first time it writes only the listings that have `changed`, and those
+  // that an earlier call failed to write.
+  void update(const Policy& policy, std::span<const ChangedListing> changed, Now now);
 
   // Does nothing if it is attached that way already.
   void attach(const std::string& name, AttachMode mode);
@@ -56,7 +62,8 @@ class Guard {
   };
 
   void set_clock();
-  void apply_lists(const Policy& policy, Now now);
+  void write_settings(const Policy& policy);
+  void write_lists(const Registry& registry, Now now);
   void attach_to(Interface& interface, const std::string& name, AttachMode mode);
   // Clears the status's mode unless the program is still there in that mode.
   static void inspect(Interface& interface, const std::string& name);
@@ -65,8 +72,9 @@ class Guard {
   KernelMaps maps_;
   KernelClock clock_;
   std::map<std::string, Interface> interfaces_;
-  // What is in the kernel's list. Entries found there at the start have no value.
-  std::unordered_map<Network, std::optional<Listing>, NetworkHash> listed_;
+  // Networks that may be wrong in the kernel's list, and whether it has them as denied.
+  boost::unordered_flat_map<Network, bool, NetworkHash> unwritten_;
+  bool knows_lists_ = false;  // every other network is right
 };
 
 }  // namespace edgelimit

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
-#include "manage/subjects.h"
+#include "store/subjects.h"
 
 namespace edgelimit {
 namespace {

@@ -2,56 +2,42 @@
 
 #include <future>
 
-#include "admission/shared_state.h"
-#include "certificates/certificates.h"
-#include "config/load.h"
-#include "fleet/fleet.h"
 #include "identity/fetcher.h"
-#include "identity/identifier.h"
+#include "manage/committer.h"
 #include "manage/fleet_changes.h"
-#include "manage/subjects.h"
-#include "manage/tables.h"
+#include "manage/summary.h"
 #include "net/loop.h"
-#include "shim/setup.h"
-#include "telemetry/access_log.h"
 
 namespace edgelimit {
 
-struct Author {
-  std::string who;
-  std::string action;
-  bool fleet = false;  // make the change on every node
-};
-
-struct Receipt {
-  std::int64_t revision = 0;
-  std::size_t edits = 0;
-  std::vector<std::string> notes{};
-};
-
-// What only the manager's thread can know of the daemon's health.
-struct Summary {
-  std::shared_ptr<const Policy> policy;
-  std::string policy_version;
-  std::int64_t revision = 0;
-  std::vector<std::string> problems;
-  std::vector<InterfaceStatus> interfaces{};
-  PacketTotals packets{};
-  std::vector<std::string> warnings{};  // of what will become a problem
-};
-
-// The policy's life cycle. Every change is checked, then stored, then put in force, in that order,
-// so one that fails changes nothing and one that is confirmed is never lost.
+// Takes requests for changes from other threads, and has the Committer make them one at a time on
+// the thread of `loop`, the daemon's main thread. Waits for DNS and Redis, and the reading of a
+// configuration, happen on other threads, so they hold up no `set` or `deny add`.
 //
-// It belongs to the daemon's main thread, which is the only one with privilege. Other threads may
-// use `core`, and reach the rest through `call`.
+// The main thread keeps the daemon's privilege, and so do the threads that it starts: the writers
+// of the quotas and of the access log, and those that last for one reload. Threads that serve
+// clients and commands have none.
 class Manager {
  public:
-  static constexpr std::size_t max_listed = 500'000;
-  static constexpr std::size_t max_added_keys = 1'000'000;
+  // Runs on the manager's thread, so what it looks up stays true until its edits are made or, with
+  // --fleet, posted. It may throw to refuse the change.
+  using MakeEdits = std::function<std::vector<Edit>()>;
 
   // `config` is what `source` loads as. `reread` reads the file and the environment again.
   Manager(Loop& loop, Config config, ConfigSource source, std::function<ConfigSource()> reread);
+
+  // For the manager's thread.
+
+  // Throws if an interface of the configuration cannot be attached.
+  void attach_at_start();
+  // Once a second.
+  void maintain();
+  Problems& problems() { return problems_; }
+  Committer& committer() { return *committer_; }
+  Tables& tables() { return enforcement_->tables; }
+  Database& database() { return state_.database(); }
+
+  // For every thread but the manager's, which they wait for.
 
   template <class Work>
   auto call(Work work) {
@@ -61,87 +47,61 @@ class Manager {
     return result.get();
   }
 
-  // Throws if an interface of the configuration cannot be attached.
-  void attach_at_start();
-  // Once a second.
-  void maintain();
-  // Shown among the problems until it is set to nothing.
-  void set_trouble(const std::string& what, std::string text) { troubles_[what] = std::move(text); }
-  // Blocks on DNS. For any thread.
-  void resolve_upstreams();
-
-  Receipt change(const Author& author, std::vector<Edit> edits);
-  // Records in the history something that changed no policy.
-  Receipt note(const std::string& who, const std::string& action);
+  // With --fleet the change is posted to Redis before it is stored here. So one that fails after
+  // its check may still reach every node, and this one then makes it as soon as it can.
+  Receipt change(const Author& author, const MakeEdits& make_edits,
+                 const std::shared_ptr<const LoadedConfig>& loaded = {});
   Receipt reload(const std::string& who);
   // To the policy as it was after that change; with none, to before the last change of policy.
   Receipt roll_back(Author author, std::optional<std::int64_t> id);
-  Receipt set_attached(const std::string& who, const std::string& interface, bool attached);
-
-  SharedState& shared() { return shared_; }
-  Tables& tables() { return tables_; }
-  Database& database() { return database_; }
-  Fetcher& fetcher() { return fetcher_; }
-  Fleet* fleet() { return fleet_.get(); }
-  // For a change with --fleet. Throws if there is none, or it is degraded.
-  Fleet& healthy_fleet();
-  AccessLog& access_log() { return access_log_; }
-  const Published<ShimSetup>& shim_setups() const { return shim_setups_; }
-  const Adjustments& adjustments() const { return adjustments_; }
-  std::shared_ptr<const Policy> policy() const { return shared_.snapshots.get()->policy; }
-  // For other threads. If the manager is busy for longer than `patience`, an earlier one.
+  // If the manager is busy for longer than `patience`, an earlier one.
   std::shared_ptr<const Summary> summary(Nanos patience);
 
- private:
-  // A configuration with everything that it names loaded, ready to be put in force.
-  struct Loaded {
-    ConfigSource source;
-    Config config;
-    std::shared_ptr<const Identifier> identifier;
-    std::shared_ptr<const ShimSetup> shim;  // until it is published
-    Certificates certificates{};
-  };
+  // For any thread.
 
-  // Returns the interfaces to guard.
-  std::vector<std::string> load_at_start();
-  void join_fleet();
-  Loaded prepare(ConfigSource source, Config config, std::vector<std::string>& notes);
-  Receipt commit(const Author& author, std::vector<Edit> edits, std::optional<Loaded> loaded = {},
-                 std::span<const FleetChange> from_fleet = {});
-  // Guards `wanted` and then calls `store`. If either fails, the interfaces are put back.
-  void with_interfaces(const std::set<std::string>& wanted, const std::set<std::string>& required,
-                       const Policy& next, const std::function<void()>& store);
-  void put_in_force(std::shared_ptr<const Policy> policy);
+  SharedState& shared() { return enforcement_->shared; }
+  std::shared_ptr<const Policy> policy() const { return enforcement_->policy(); }
+  const Registry& registry() const { return *state_.registry(); }
+  AccessLog& access_log() { return enforcement_->access_log; }
+  ShimSetups& shim_setups() { return enforcement_->shim_setups; }
+  Fetcher& fetcher() { return fetcher_; }
+  Fleet* fleet() { return enforcement_->fleet.get(); }
+  // For a change with --fleet. Throws if there is none, or it is degraded.
+  Fleet& healthy_fleet();
+
+ private:
+  // Gives the text to load, from the source of the running configuration.
+  using ReadSource = std::function<ConfigSource(const ConfigSource& running)>;
+
+  std::shared_ptr<const LoadedConfig> load_at_start(Config config, ConfigSource source);
+  std::shared_ptr<const LoadedConfig> load(const ReadSource& read);
+  void join_fleet(const Config::Fleet& config);
+  Receipt change_here(const Author& author, std::vector<Edit> edits,
+                      const std::shared_ptr<const LoadedConfig>& loaded);
+  Receipt change_everywhere(const Author& author, const MakeEdits& make_edits,
+                            const std::shared_ptr<const LoadedConfig>& loaded);
   void take_fleet_changes();
   void summarise();
   void log_certificates(WallTime now);
-  void drop_expired_listings(WallTime now);
-  // For work that nobody is waiting on: a failure shows in `problems` until it next succeeds.
-  void attempt(const std::string& what, const std::function<void()>& work);
-  std::set<std::string> interfaces_for(const Config& config) const;
 
   Loop& loop_;
   std::function<ConfigSource()> reread_;
   Fd state_lock_;
-  Database database_;
-  subjects::State state_;
-  Adjustments adjustments_;
-  std::set<std::string> detached_;  // named in the file, but detached until the next start
-  std::map<std::string, std::string> troubles_;
-  std::vector<std::string> config_problems_;
-  Certificates::Findings logged_certificates_;
-  std::mutex shim_mutex_;  // keeps a DNS refresh from undoing a reload
-  Published<ShimSetup> shim_setups_;
+  RunTimeState state_;
+  Problems problems_;
   Fetcher fetcher_;
-  Loaded loaded_;
-  Tables tables_;
-  SharedState shared_;
-  AccessLog access_log_;
-  std::unique_ptr<Fleet> fleet_;
-  FleetChanges fleet_changes_{database_};
+  FleetChanges fleet_changes_{state_.database()};
+  // Both are made by the constructor, once the configuration has been loaded.
+  std::optional<Enforcement> enforcement_;
+  std::optional<Committer> committer_;
   Published<Summary> summaries_;
-  std::string policy_version_;
-  std::int64_t revision_ = 0;
+  Certificates::Findings logged_certificates_;
+
+  // The manager's thread takes neither lock.
+  std::mutex loading_mutex_;  // from reading a configuration until it is in force
+  std::mutex posting_mutex_;  // so that this node makes its --fleet changes in Redis's order
+  // Changes from the fleet wait meanwhile, or this node's own would be taken for another's.
+  std::atomic<bool> posting_{false};
 };
 
 }  // namespace edgelimit

@@ -128,7 +128,7 @@ void Tables::move_out_of_kernel() {
   KernelMaps::unpin(pin_folder_);
 }
 
-void Tables::apply(const Policy& policy) {
+void Tables::apply(const Policy& policy, std::span<const ChangedListing> changed) {
   const Config& config = policy.config();
   const Now now = Now::read();
   // The kernel remembers the limit that its blocks were earned under, across a restart too.
@@ -136,7 +136,7 @@ void Tables::apply(const Policy& policy) {
   if (before != 0 && config.limits.unauthenticated_per_minute > before) sources_->pardon();
   sources_->configure(config.limits.unauthenticated_per_minute,
                       guard_ ? config.kernel.block_after : 0, now.steady);
-  if (guard_) guard_->apply(policy, now);
+  if (guard_) guard_->update(policy, changed, now);
 }
 
 void Tables::maintain() {

@@ -23,7 +23,8 @@ class Tables {
   // trying the others.
   void guard_only(const std::set<std::string>& interfaces, const std::set<std::string>& required,
                   const Policy& policy);
-  void apply(const Policy& policy);
+  // `changed` are the listings that have changed since the last call.
+  void apply(const Policy& policy, std::span<const ChangedListing> changed = {});
   void maintain();
 
   std::vector<std::string> problems() const;

@@ -1,29 +1,15 @@
 // What operators have changed at run time, on top of the file.
 #pragma once
 
-#include <map>
-#include <set>
-
-#include "base/address.h"
-#include "config/keys.h"
+#include "registry/entries.h"
 
 namespace edgelimit {
 
-enum class Listed : std::uint8_t { allowed, denied, proxy };
-constexpr std::array<std::string_view, 3> listed_names{"allow", "deny", "proxy"};
+// By name, with each value as `set` takes it.
+using RunTimeSettings = std::map<std::string, std::string>;
 
-struct ListEntry {
-  WallTime expires = WallTime::max();
-  std::string reason{};
-
-  bool operator==(const ListEntry&) const = default;
-};
-
-struct Adjustments {
-  std::map<std::string, std::string> settings;
-  std::map<std::pair<Listed, Network>, ListEntry> lists;
-  KeyDirectory keys;
-  std::set<Digest> revoked;
+struct Adjustments : RegistryChanges {
+  RunTimeSettings settings{};
 };
 
 // A run-time change that every node of a fleet makes. With no value, it removes its subject.

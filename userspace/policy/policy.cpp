@@ -2,12 +2,20 @@
 
 #include "config/settings.h"
 #include "limiter/counter_key.h"
+#include "registry/registry.h"
 
 namespace edgelimit {
 namespace {
 
-Config adjusted(Config config, const Adjustments& adjustments) {
-  for (const auto& [name, value] : adjustments.settings) {
+std::shared_ptr<const Registry> registry_of(Config config, RegistryChanges changes, WallTime now) {
+  changes.configured = ConfiguredEntries::take_from(config);
+  auto registry = std::make_shared<Registry>();
+  registry->apply(changes, now);
+  return registry;
+}
+
+Config adjusted(Config config, const RunTimeSettings& settings) {
+  for (const auto& [name, value] : settings) {
     setting_named(name).access.add(config, value);
     config.provenance[name] = {Origin::run_time, ""};
   }
@@ -45,8 +53,14 @@ const typename Map::mapped_type* find_in(const Map& map, const auto& key) {
 
 }  // namespace
 
-Policy::Policy(Config config, const Adjustments& adjustments, WallTime now)
-    : config_(adjusted(std::move(config), adjustments)),
+Policy::Policy(const Config& config, const Adjustments& adjustments, WallTime now)
+    : Policy(registry_of(config, static_cast<const RegistryChanges&>(adjustments), now), config,
+             adjustments.settings) {}
+
+Policy::Policy(std::shared_ptr<const Registry> registry, Config config,
+               const RunTimeSettings& settings)
+    : registry_(std::move(registry)),
+      config_(adjusted(std::move(config), settings)),
       prefixes_(config_.clients.ipv4_prefix, config_.clients.ipv6_prefix),
       index_(config_),
       authenticated_(built_in(config_, 0, Kind::sliding, config_.limits.authenticated_per_minute,
@@ -55,35 +69,15 @@ Policy::Policy(Config config, const Adjustments& adjustments, WallTime now)
                                 KeyPart::source, Home::sources)),
       preflight_(built_in(config_, 2, Kind::fixed, config_.limits.unauthenticated_per_minute,
                           KeyPart::source, Home::rules)),
-      rules_{&authenticated_, &unauthenticated_, &preflight_},
-      added_keys_(adjustments.keys),
-      revoked_(adjustments.revoked) {
+      rules_{&authenticated_, &unauthenticated_, &preflight_} {
   for (const RuleSpec& spec : config_.rules) rules_.push_back(&spec.rule);
   for (const Override& each : config_.overrides) {
     (each.tier.empty() ? principal_limits_[each.principal] : tier_limits_[each.tier]) =
         each.per_minute;
   }
   for (const Network& network : config_.hook.allow) hook_callers_.assign(network, true);
-  index_lists(adjustments, now);
+  for (const Network& network : config_.clients.trusted_proxies) proxies_.assign(network, true);
   index_exemptions();
-}
-
-// For one and the same network, a proxy beats a denial, and a denial beats an allowance.
-void Policy::index_lists(const Adjustments& adjustments, WallTime now) {
-  for (const Listed as : {Listed::allowed, Listed::denied}) {
-    for (const auto& [key, entry] : adjustments.lists) {
-      if (key.first == as && entry.expires > now) lists_.assign(key.second, {as, entry.expires});
-      lists_change_at_ = std::min(lists_change_at_, entry.expires);
-    }
-    for (const Network& network :
-         as == Listed::allowed ? config_.clients.allow : config_.clients.deny) {
-      lists_.assign(network, {as});
-    }
-  }
-  for (const Network& network : config_.clients.trusted_proxies) {
-    proxies_.assign(network, true);
-    lists_.assign(network, {Listed::proxy});
-  }
 }
 
 // Of two exemptions for one target, the one that lasts longer is indexed last.
@@ -103,39 +97,12 @@ void Policy::index_exemptions() {
 }
 
 std::optional<Listed> Policy::listed(const Address& address, WallTime now) const {
-  const Listing* listing =
-      lists_.find(address, [now](const Listing& each) { return each.expires > now; });
-  return listing != nullptr ? std::optional(listing->as) : std::nullopt;
+  return registry_->lists.find(address, now);
 }
 
-const Principal* Policy::principal_for_key(const Digest& digest, WallTime now, bool& known) const {
-  const ApiKey* key = find_in(*config_.keys, digest);
-  if (key == nullptr) key = find_in(added_keys_, digest);
-  const bool revoked = revoked_.contains(digest);
-  known = key != nullptr || revoked;
-  return key != nullptr && !revoked && key->expires > now ? &key->principal : nullptr;
-}
-
-std::vector<KeyRecord> Policy::keys() const {
-  std::vector<KeyRecord> records;
-  records.reserve(config_.keys->size() + added_keys_.size());
-  for (const auto& [digest, key] : *config_.keys) {
-    records.push_back({&digest, &key, key.from_environment ? Origin::environment : Origin::file,
-                       revoked_.contains(digest)});
-  }
-  for (const auto& [digest, key] : added_keys_)
-    records.push_back({&digest, &key, Origin::run_time, revoked_.contains(digest)});
-  return records;
-}
-
-const Principal* Policy::find_principal(std::string_view id) const {
-  const Principal* found = nullptr;
-  for (const KeyRecord& record : keys()) {
-    const Principal& principal = record.key->principal;
-    if (principal.id.text == id && !record.revoked) return &principal;
-    if (principal.id.text == id || record.key->id == id) found = &principal;
-  }
-  return found;
+const Principal* Policy::principal_for_key(const Digest& digest, WallTime now, bool& known,
+                                           Principal& copy) const {
+  return registry_->keys.principal_for(digest, now, known, copy);
 }
 
 bool Policy::is_exempt_path(std::span<const std::string> readings) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "base/network_map.h"
 #include "limiter/limiter.h"
 #include "policy/adjustments.h"
@@ -7,12 +9,7 @@
 
 namespace edgelimit {
 
-struct Listing {
-  Listed as = Listed::allowed;
-  WallTime expires = WallTime::max();
-
-  bool operator==(const Listing&) const = default;
-};
+struct Registry;
 
 enum class ExemptBy : std::uint8_t {
   nothing,
@@ -36,22 +33,18 @@ struct Plan {
   const Exemption* exemption = nullptr;
 };
 
-struct KeyRecord {
-  const Digest* digest;
-  const ApiKey* key;
-  Origin origin;
-  bool revoked;
-};
-
-// An immutable snapshot of everything that decisions depend on, laid out for looking things up.
+// An immutable snapshot of the settings and rules, laid out for looking things up. Lists and keys
+// are not part of it: it looks them up in a registry, which may be newer than it is.
 class Policy {
  public:
-  // List entries that have expired by `now` are left out.
-  Policy(Config config, const Adjustments& adjustments, WallTime now);
+  // The lists and keys of `config` are ignored, since `registry` has them.
+  Policy(std::shared_ptr<const Registry> registry, Config config, const RunTimeSettings& settings);
+  // With a registry of its own. List entries that have expired by `now` are left out.
+  Policy(const Config& config, const Adjustments& adjustments, WallTime now);
   Policy(const Policy&) = delete;
   Policy& operator=(const Policy&) = delete;
 
-  // With the run-time settings applied.
+  // With the run-time settings applied. For lists and keys, ask the registry.
   const Config& config() const { return config_; }
   const Prefixes& prefixes() const { return prefixes_; }
   bool enforces() const { return config_.limits.enabled && !config_.limits.dry_run; }
@@ -62,14 +55,11 @@ class Policy {
   }
   // The longest network decides, so a proxy or an allowed host can sit inside a denied range.
   std::optional<Listed> listed(const Address& address, WallTime now) const;
-  const NetworkMap<Listing>& lists() const { return lists_; }
-  // When the first run-time list entry expires, or did.
-  WallTime lists_change_at() const { return lists_change_at_; }
-
-  // Null if the key is unknown, expired or revoked. `known` tells the first from the others.
-  const Principal* principal_for_key(const Digest& digest, WallTime now, bool& known) const;
-  std::vector<KeyRecord> keys() const;
-  const Principal* find_principal(std::string_view id) const;
+  // Fills in `copy` and returns it. Null if the key is unknown, expired or revoked. `known` tells
+  // the first from the others.
+  const Principal* principal_for_key(const Digest& digest, WallTime now, bool& known,
+                                     Principal& copy) const;
+  const Registry& registry() const { return *registry_; }
 
   bool depends_on_host() const { return index_.has_hosts(); }
   bool is_exempt_path(std::span<const std::string> readings) const;
@@ -96,12 +86,12 @@ class Policy {
   template <class Value>
   using ByText = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
 
-  void index_lists(const Adjustments& adjustments, WallTime now);
   void index_exemptions();
   std::string_view host_to_match(std::string_view host) const;
   void find_exemption(const MatchInput& input, const Facts& facts, WallTime now, Plan& plan) const;
   void add_demands(const RuleSpec& spec, const MatchInput& input, Facts& facts, Plan& plan) const;
 
+  std::shared_ptr<const Registry> registry_;
   Config config_;
   Prefixes prefixes_;
   RuleIndex index_;
@@ -112,10 +102,6 @@ class Policy {
 
   NetworkMap<bool> proxies_;
   NetworkMap<bool> hook_callers_;
-  NetworkMap<Listing> lists_;
-  WallTime lists_change_at_ = WallTime::max();
-  KeyDirectory added_keys_;
-  std::set<Digest> revoked_;
 
   ByText<std::uint32_t> principal_limits_;
   ByText<std::uint32_t> tier_limits_;

@@ -20,6 +20,18 @@ constexpr std::array schema{
     "CREATE TABLE fleet (subject TEXT PRIMARY KEY, value TEXT, who TEXT NOT NULL, stamp INTEGER "
     "NOT NULL) WITHOUT ROWID"};
 
+// What an edit takes besides its text: SQLite's framing, and its entry in the index.
+constexpr std::int64_t bytes_per_edit = 32;
+constexpr std::string_view text_bytes_sql =
+    "length(CAST(subject AS BLOB)) + ifnull(length(CAST(before AS BLOB)), 0) + "
+    "ifnull(length(CAST(after AS BLOB)), 0)";
+constexpr std::int64_t every_change = std::numeric_limits<std::int64_t>::max();
+
+std::int64_t bytes_of(const Edit& edit) {
+  return bytes_per_edit + std::ssize(edit.subject) + (edit.before ? std::ssize(*edit.before) : 0) +
+         (edit.after ? std::ssize(*edit.after) : 0);
+}
+
 }  // namespace
 
 class Database::Query {
@@ -100,13 +112,14 @@ void Database::transact(Work work) {
   try {
     work();
     Query(*this, "COMMIT").next();
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
     throw;
   }
 }
 
-Database::Database(std::filesystem::path file) : file_(std::move(file)) {
+Database::Database(std::filesystem::path file, std::int64_t max_history_bytes)
+    : file_(std::move(file)), max_history_bytes_(max_history_bytes) {
   // SQLite would make the file readable by all, and it holds copies of the configuration.
   if (!Fd(::open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)))
     throw Error("cannot open {}: {}", file_.string(), errno_text());
@@ -121,6 +134,7 @@ Database::Database(std::filesystem::path file) : file_(std::move(file)) {
   secret_ = static_cast<std::uint64_t>(Query(*this, "SELECT secret FROM node").single_number());
   // Clients who know the secret can choose whose counters they crowd out.
   if (secret_ == 0) fail_as_damaged("it has lost its secret");
+  history_bytes_ = edit_bytes_through(every_change);
 }
 
 void Database::prepare_schema() {
@@ -184,10 +198,41 @@ void Database::rename(std::span<const Renaming> renamings) {
     }
     Query(*this, "DROP TABLE names").next();
   });
+  history_bytes_ = edit_bytes_through(every_change);
+}
+
+std::int64_t Database::edit_bytes_through(std::int64_t last) {
+  return Query(*this, fmt::format("SELECT sum({} + {}) FROM edits WHERE change <= ?",
+                                  text_bytes_sql, bytes_per_edit))
+      .with(last)
+      .single_number();
+}
+
+std::int64_t Database::make_room_in_history(std::int64_t id, std::span<const Edit> edits) {
+  std::int64_t added = 0;
+  for (const Edit& edit : edits) added += bytes_of(edit);
+  const std::int64_t total = history_bytes_ - edit_bytes_through(id - max_changes) + added;
+  Query(*this, "DELETE FROM edits WHERE change <= ?").with(id - max_changes).next();
+  Query(*this, "DELETE FROM changes WHERE id <= ?").with(id - max_changes).next();
+
+  // A change drops little more than it adds, so that a small one stays quick even if the oldest is
+  // huge, or the history is far over its limit.
+  const std::int64_t wanted = std::min(total - max_history_bytes_, added + (16 << 10));
+  if (wanted <= 0) return total;
+  std::int64_t freed = 0;
+  std::int64_t last_row = 0;
+  for (Query rows(*this, fmt::format("SELECT rowid, {} FROM edits ORDER BY rowid", text_bytes_sql));
+       freed < wanted && rows.next();) {
+    last_row = rows.number(0);
+    freed += rows.number(1) + bytes_per_edit;
+  }
+  Query(*this, "DELETE FROM edits WHERE rowid <= ?").with(last_row).next();
+  return total - freed;
 }
 
 std::int64_t Database::commit(const Change& change, std::span<const FleetChange> records) {
   std::int64_t id = 0;
+  std::int64_t history_bytes = history_bytes_;
   transact([&] {
     Query remember(*this, "REPLACE INTO fleet VALUES (?, ?, ?, ?)");
     for (const FleetChange& record : records)
@@ -198,6 +243,8 @@ std::int64_t Database::commit(const Change& change, std::span<const FleetChange>
               std::ssize(change.edits))
         .next();
     id = sqlite3_last_insert_rowid(connection_.get());
+    // First, so that the new edits can use the pages that it frees.
+    history_bytes = make_room_in_history(id, change.edits);
     Query log(*this, "INSERT INTO edits VALUES (?, ?, ?, ?)");
     Query put(*this, "REPLACE INTO state VALUES (?, ?)");
     Query erase(*this, "DELETE FROM state WHERE subject = ?");
@@ -205,9 +252,8 @@ std::int64_t Database::commit(const Change& change, std::span<const FleetChange>
       log.with(id, edit.subject, edit.before, edit.after).next();
       (edit.after ? put.with(edit.subject, edit.after) : erase.with(edit.subject)).next();
     }
-    Query(*this, "DELETE FROM edits WHERE change <= ?").with(id - max_changes).next();
-    Query(*this, "DELETE FROM changes WHERE id <= ?").with(id - max_changes).next();
   });
+  history_bytes_ = history_bytes;
   return id;
 }
 
@@ -256,6 +302,18 @@ std::int64_t Database::last_change_with(const std::function<bool(const Edit&)>& 
 std::map<std::string, std::optional<std::string>> Database::state_at(std::int64_t id) {
   if (Query(*this, "SELECT count(*) FROM changes WHERE id = ?").with(id).single_number() == 0) {
     throw Error(R"(there is no change {}; "edgelimitctl history" lists them)", id);
+  }
+  const std::int64_t newest_incomplete =
+      Query(*this,
+            "SELECT max(id) FROM changes WHERE id > ? AND edit_count > (SELECT count(*) FROM edits "
+            "WHERE change = changes.id)")
+          .with(id)
+          .single_number();
+  if (newest_incomplete != 0) {
+    throw Error(
+        "cannot go back to change {}: the history keeps {} MiB of old values, which reach back to "
+        "change {}; nothing was changed",
+        id, max_history_bytes_ >> 20, newest_incomplete);
   }
   std::map<std::string, std::optional<std::string>> state;
   Query rows(*this, "SELECT subject, before, after FROM edits WHERE change > ? ORDER BY change");

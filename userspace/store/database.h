@@ -36,9 +36,13 @@ class Database {
  public:
   static constexpr int format_version = 1;
   static constexpr std::int64_t max_changes = 100'000;
+  // For the old and new values in the history. The oldest go first, and their changes stay listed.
+  // The newest change is kept whole even if it is larger.
+  static constexpr std::int64_t default_history_bytes = 64 << 20;
 
   // Throws if the file is damaged or of a newer format, and leaves it as it is.
-  explicit Database(std::filesystem::path file);
+  explicit Database(std::filesystem::path file,
+                    std::int64_t max_history_bytes = default_history_bytes);
 
   // Made at the first start. It keys the tables' hashes.
   std::uint64_t secret() const { return secret_; }
@@ -64,8 +68,8 @@ class Database {
                               Edit (*shorten)(const Edit&));
   // The newest change with an edit that `counts`, or 0.
   std::int64_t last_change_with(const std::function<bool(const Edit&)>& counts);
-  // What each subject that has changed since was, right after change `id`. Throws if that is
-  // unknown.
+  // What each subject that has changed since was, right after change `id`. Throws if there is no
+  // such change, or the values are no longer kept.
   std::map<std::string, std::optional<std::string>> state_at(std::int64_t id);
 
   std::vector<FleetChange> fleet_records();
@@ -76,12 +80,18 @@ class Database {
 
   [[noreturn]] void fail_as_damaged(std::string_view how) const;
   void prepare_schema();
+  // The size of the edits of all changes up to `last`.
+  std::int64_t edit_bytes_through(std::int64_t last);
+  // Drops old edits to make room for change `id`. Returns the history's size with that change.
+  std::int64_t make_room_in_history(std::int64_t id, std::span<const Edit> edits);
   template <class Work>
   void transact(Work work);
 
   std::filesystem::path file_;
   Owned<sqlite3, close> connection_;
   std::uint64_t secret_ = 0;
+  std::int64_t max_history_bytes_;
+  std::int64_t history_bytes_ = 0;
 };
 
 }  // namespace edgelimit

@@ -1,10 +1,10 @@
-#include "manage/subjects.h"
+#include "store/subjects.h"
 
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
 #include "base/error.h"
 #include "config/settings.h"
-#include "identity/claims.h"
 
 namespace edgelimit::subjects {
 namespace {
@@ -27,13 +27,24 @@ ListEntry read_listing(std::string_view value) {
   return {expires, std::string(value)};
 }
 
+// Empty unless it is a string or a whole number.
+std::string field(const boost::json::object& fields, std::string_view name) {
+  const boost::json::value* value = fields.if_contains(name);
+  if (value == nullptr) return {};
+  if (const auto* text = value->if_string()) return {text->data(), text->size()};
+  return value->is_int64() ? std::to_string(value->get_int64()) : "";
+}
+
 ApiKey read_key(std::string_view value) {
-  const auto fields = parse_object(value).value_or(boost::json::object{});
+  boost::json::error_code error;
+  const boost::json::value parsed = boost::json::parse(value, error);
+  if (!parsed.is_object()) throw Error("a key is not a JSON object");
+  const boost::json::object& fields = parsed.get_object();
   const auto* exempt = fields.if_contains("exempt");
-  return {parse_name(claim(fields, "id")),
-          {Name(parse_name(claim(fields, "principal"))), Name(claim(fields, "tenant")),
-           claim(fields, "tier"), exempt != nullptr && *exempt == true},
-          from_seconds(claim(fields, "expires"))};
+  return {parse_name(field(fields, "id")),
+          {Name(parse_name(field(fields, "principal"))), Name(field(fields, "tenant")),
+           field(fields, "tier"), exempt != nullptr && *exempt == true},
+          from_seconds(field(fields, "expires"))};
 }
 
 void apply_setting(const std::string& name, const std::optional<std::string>& value,
@@ -95,15 +106,23 @@ void apply(const std::string& subject, const std::optional<std::string>& value,
   if (type == "setting") apply_setting(std::string(name), value, adjustments);
   if (type == "allow" || type == "deny") {
     const std::pair place(type == "deny" ? Listed::denied : Listed::allowed, Network::parse(name));
-    adjustments.lists.erase(place);
-    if (value) adjustments.lists[place] = read_listing(*value);
+    if (value) {
+      adjustments.lists[place] = read_listing(*value);
+      adjustments.unlisted.erase(place);
+    } else {
+      adjustments.lists.erase(place);
+      adjustments.unlisted.insert(place);
+    }
   }
   if (type != "key" && type != "revoked") return;
   const std::optional<Digest> digest = digest_from_hex(name);
   if (!digest) throw Error("a key's hash is not 64 hex digits");
-  if (type == "key") {
+  if (type == "key" && value) {
+    adjustments.keys[*digest] = read_key(*value);
+    adjustments.removed_keys.erase(*digest);
+  } else if (type == "key") {
     adjustments.keys.erase(*digest);
-    if (value) adjustments.keys[*digest] = read_key(*value);
+    adjustments.removed_keys.insert(*digest);
   } else if (value) {
     adjustments.revoked.insert(*digest);
   }

@@ -26,7 +26,7 @@ Edit key(const Digest& digest, const std::optional<ApiKey>& key);
 Edit revocation(const Digest& digest, const std::string& id);
 Edit interface(const std::string& name, bool attached);
 
-// Makes `adjustments` reflect the subject's value. Throws if the value makes no sense.
+// Adds to `adjustments` what gives the subject this value. Throws if the value makes no sense.
 void apply(const std::string& subject, const std::optional<std::string>& value,
            Adjustments& adjustments);
 

@@ -1,0 +1,168 @@
+#include "manage/committer.h"
+
+#include <spdlog/spdlog.h>
+
+#include "policy/fresh_allowances.h"
+
+namespace edgelimit {
+
+Committer::Committer(RunTimeState& state, Enforcement& enforcement, Problems& problems,
+                     std::shared_ptr<const LoadedConfig> loaded)
+    : state_(state), enforcement_(enforcement), problems_(problems), loaded_(std::move(loaded)) {
+  stored_ = Prepared{state_.check({}), loaded_, make_policy(loaded_->config, state_.settings())};
+  stored_->change.adjustments.configured = loaded_->entries;
+  finish();
+}
+
+std::shared_ptr<const Policy> Committer::make_policy(Config config,
+                                                     const RunTimeSettings& settings) const {
+  return std::make_shared<Policy>(state_.registry(), std::move(config), settings);
+}
+
+Committer::Prepared Committer::prepare(std::vector<Edit> edits,
+                                       std::shared_ptr<const LoadedConfig> loaded) {
+  finish();
+  Prepared next{state_.check(std::move(edits)), loaded ? std::move(loaded) : loaded_,
+                enforcement_.policy()};
+  Adjustments& adjustments = next.change.adjustments;
+  if (next.loaded != loaded_) adjustments.configured = next.loaded->entries;
+  if (next.loaded != loaded_ || adjustments.settings != state_.settings())
+    next.policy = make_policy(next.loaded->config, adjustments.settings);
+  return next;
+}
+
+std::vector<std::string> Committer::fresh_allowances_after(const Prepared& prepared) const {
+  const std::shared_ptr<const Policy> running = enforcement_.policy();
+  if (prepared.policy == running) return {};
+  if (prepared.loaded == loaded_ || loaded_->entries->keys()->empty())
+    return fresh_allowances(*running, *prepared.policy);
+  // The comparison looks at the configuration's keys, which a policy in force does not hold.
+  const auto with_keys = [this](const Policy& policy, const LoadedConfig& loaded) {
+    Config config = policy.config();
+    config.keys = loaded.entries->keys();
+    return make_policy(std::move(config), {});
+  };
+  return fresh_allowances(*with_keys(*running, *loaded_),
+                          *with_keys(*prepared.policy, *prepared.loaded));
+}
+
+Receipt Committer::commit(const Author& author, Prepared prepared,
+                          std::span<const FleetChange> from_fleet) {
+  const std::vector<Edit>& edits = prepared.change.edits;
+  Receipt receipt{0, edits.size(), fresh_allowances_after(prepared), prepared.policy};
+  // What the fleet repeats to a node that has it already does not belong in the history.
+  const bool is_news = !edits.empty() || from_fleet.empty();
+  const auto store = [&] {
+    state_.store({0, Now::read().wall, author.who, is_news ? author.action : "", edits},
+                 from_fleet);
+  };
+  if (prepared.loaded != loaded_) {
+    with_interfaces(interfaces_for(*prepared.loaded),
+                    interfaces_.required(loaded_->config.kernel, prepared.loaded->config.kernel,
+                                         state_.attached_interfaces()),
+                    *prepared.policy, store);
+  } else {
+    store();
+  }
+  stored_ = std::move(prepared);
+  problems_.clear("history");
+  finish();
+  receipt.revision = state_.revision();
+  if (is_news)
+    spdlog::info("change {} by {}: {}", receipt.revision, author.who, printable(author.action));
+  return receipt;
+}
+
+void Committer::finish() {
+  if (!stored_) return;
+  const Now now = Now::read();
+  state_.apply(stored_->change, now.wall);
+  enforcement_.put_in_force(stored_->policy, stored_->loaded, now.steady);
+  loaded_ = stored_->loaded;
+  stored_.reset();
+}
+
+std::vector<std::string> Committer::maintain(Now now) {
+  std::vector<std::string> expired;
+  problems_.attempt("upkeep", [&] {
+    finish();
+    enforcement_.tables.maintain();
+    RunTimeState::CheckedChange expiries = state_.expiries(now.wall);
+    if (expiries.edits.empty()) return;
+    for (const Edit& edit : expiries.edits) expired.push_back(edit.subject);
+    stored_ = Prepared{std::move(expiries), loaded_, enforcement_.policy()};
+    finish();
+    state_.database().discard(expired);
+  });
+  return expired;
+}
+
+Receipt Committer::note(const std::string& who, const std::string& action) {
+  problems_.attempt(
+      "history", [&] { state_.store({.time = Now::read().wall, .who = who, .action = action}); });
+  return {state_.revision()};
+}
+
+Committer::Names Committer::interfaces_for(const LoadedConfig& loaded) const {
+  return interfaces_.wanted(loaded.config.kernel, state_.attached_interfaces());
+}
+
+void Committer::attach_at_start() {
+  Tables& tables = enforcement_.tables;
+  const std::vector<std::string>& named = loaded_->config.kernel.interfaces;
+  try {
+    tables.guard_only(interfaces_for(*loaded_), {named.begin(), named.end()},
+                      *enforcement_.policy());
+  } catch (const std::runtime_error&) {
+    // A start that fails leaves attached only what it found attached.
+    for (const InterfaceStatus& interface : tables.guard()->interfaces()) {
+      if (!interface.adopted) tables.guard()->detach(interface.name);
+    }
+    throw;
+  }
+}
+
+Receipt Committer::set_attached(const std::string& who, const std::string& interface,
+                                bool attached) {
+  Names wanted = interfaces_for(*loaded_);
+  const bool named = std::ranges::count(loaded_->config.kernel.interfaces, interface) != 0;
+  Receipt receipt{state_.revision()};
+  if (!attached && !wanted.contains(interface)) {
+    if (!detach_unmanaged(interface))
+      receipt.notes.push_back("the program was not attached to " + interface);
+    return receipt;
+  }
+  if (attached) {
+    wanted.insert(interface);
+  } else {
+    wanted.erase(interface);
+  }
+  with_interfaces(wanted, attached ? Names{interface} : Names{}, *enforcement_.policy(), [&] {
+    receipt = commit({who, (attached ? "attach " : "detach ") + interface},
+                     prepare({subjects::interface(interface, attached && !named)}));
+  });
+  if (attached) {
+    interfaces_.take_back(interface);
+  } else if (named) {
+    interfaces_.leave_out(interface);
+    receipt.notes.emplace_back("kernel.interfaces names it, so the next start attaches it again");
+  }
+  return receipt;
+}
+
+void Committer::with_interfaces(const Names& wanted, const Names& required, const Policy& next,
+                                const std::function<void()>& store) {
+  Tables& tables = enforcement_.tables;
+  try {
+    tables.guard_only(wanted, required, next);
+    store();
+  } catch (const std::runtime_error&) {
+    problems_.attempt("kernel", [&] {
+      tables.guard_only(interfaces_for(*loaded_), {}, *enforcement_.policy());
+      tables.apply(*enforcement_.policy());
+    });
+    throw;
+  }
+}
+
+}  // namespace edgelimit

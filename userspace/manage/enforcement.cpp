@@ -1,0 +1,42 @@
+#include "manage/enforcement.h"
+
+#include "registry/registry.h"
+
+namespace edgelimit {
+
+Enforcement::Enforcement(const Config& config, std::uint64_t secret,
+                         const std::set<std::string>& interfaces,
+                         std::shared_ptr<Registry> registry, Problems& problems)
+    : tables(config, secret, {interfaces.begin(), interfaces.end()}),
+      shared(tables.limiter()),
+      access_log(shared.telemetry),
+      registry_(std::move(registry)),
+      problems_(problems) {}
+
+void Enforcement::put_in_force(const std::shared_ptr<const Policy>& next,
+                               const std::shared_ptr<const LoadedConfig>& loaded, Instant now) {
+  const std::shared_ptr<const Snapshot> earlier = shared.snapshots.get();
+  const bool is_new = !earlier || earlier->policy != next;
+  if (loaded != loaded_) shim_setups.replace(loaded->shim);
+  access_log.write_to(next->config().daemon.access_log);
+  loaded->identifier->maintain(now);
+  // A new snapshot makes waiting requests plan again, which a change to the registry needs too.
+  shared.snapshots.publish(std::make_shared<Snapshot>(Snapshot{next, loaded->identifier}));
+  update_kernel(*next);
+  if (earlier && is_new && next->is_looser_than(*earlier->policy))
+    shared.limiter.sources().pardon();
+  version_text_ = version_.of(next);
+  if (fleet) fleet->configure(next->config(), version_text_);
+  loaded_ = loaded;
+}
+
+void Enforcement::update_kernel(const Policy& policy) {
+  problems_.attempt("kernel", [&] { tables.apply(policy, registry_->lists.take_changed()); });
+}
+
+void Enforcement::maintain(Instant now) {
+  loaded_->identifier->maintain(now);
+  if (problems_.has("kernel")) update_kernel(*policy());
+}
+
+}  // namespace edgelimit

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "admission/shared_state.h"
+#include "fleet/fleet.h"
+#include "manage/loaded_config.h"
+#include "manage/problems.h"
+#include "manage/shim_setups.h"
+#include "manage/tables.h"
+#include "policy/version.h"
+#include "telemetry/access_log.h"
+
+namespace edgelimit {
+
+// Everything that acts on the policy, and the one place where a new policy is handed to it all.
+// The data members but `tables` are safe on any thread. The rest is for the manager's.
+class Enforcement {
+ public:
+  // `interfaces` are the ones that are about to be guarded.
+  Enforcement(const Config& config, std::uint64_t secret, const std::set<std::string>& interfaces,
+              std::shared_ptr<Registry> registry, Problems& problems);
+
+  // Also after a change to the registry alone, with the same policy. A failure to write to the
+  // kernel is not thrown: it becomes a problem, and `maintain` tries again.
+  void put_in_force(const std::shared_ptr<const Policy>& next,
+                    const std::shared_ptr<const LoadedConfig>& loaded, Instant now);
+  // Once a second.
+  void maintain(Instant now);
+
+  // Safe on any thread.
+  std::shared_ptr<const Policy> policy() const { return shared.snapshots.get()->policy; }
+  const std::string& policy_version() const { return version_text_; }
+
+  Tables tables;
+  SharedState shared;
+  AccessLog access_log;
+  ShimSetups shim_setups;
+  std::unique_ptr<Fleet> fleet;  // set before any thread starts, if there is one
+
+ private:
+  void update_kernel(const Policy& policy);
+
+  std::shared_ptr<Registry> registry_;
+  Problems& problems_;
+  std::shared_ptr<const LoadedConfig> loaded_;
+  PolicyVersion version_;
+  std::string version_text_;
+};
+
+}  // namespace edgelimit

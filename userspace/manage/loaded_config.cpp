@@ -1,0 +1,57 @@
+#include "manage/loaded_config.h"
+
+#include "base/error.h"
+#include "config/lint.h"
+#include "config/settings.h"
+
+namespace edgelimit {
+namespace {
+
+// Returns a note for each setting that it has put back.
+std::vector<std::string> keep_restart_settings(Config& config, const Config& running) {
+  std::vector<std::string> notes;
+  for (const Setting& setting : all_settings()) {
+    if (setting.changes != Setting::Changes::on_restart ||
+        setting.access.show(config) == setting.access.show(running))
+      continue;
+    notes.push_back(
+        fmt::format("{} has changed, and takes effect at the next restart", setting.name));
+    setting.access.copy(config, running);
+  }
+  return notes;
+}
+
+// The settings that were put back may need others that the new configuration no longer has.
+void check_without_restart(const Config& config, const ShimSetup& shim) {
+  const bool listens = !config.shim.listen.empty() || !config.shim.tls.listen.empty();
+  if ((listens && config.shim.upstream.empty()) || (!config.shim.tls.listen.empty() && !shim.tls)) {
+    throw Error(
+        "the shim's listeners are open, and need their upstream and certificate; restart to close "
+        "them");
+  }
+  const bool shares =
+      config.limits.scope == Scope::fleet ||
+      std::ranges::any_of(config.rules, [](const RuleSpec& spec) { return spec.rule.fleet; });
+  if (shares && config.fleet.redis.empty())
+    throw Error("fleet rules need fleet.redis, which is only read at the start; restart");
+}
+
+}  // namespace
+
+LoadedConfig::LoadedConfig(ConfigSource its_source, Config parsed, const Running& running,
+                           Fetcher& fetcher)
+    : source(std::move(its_source)), config(std::move(parsed)) {
+  const LoadedConfig* earlier = running.loaded.get();
+  if (running.restart_settings) notes = keep_restart_settings(config, *running.restart_settings);
+  shim = std::make_shared<ShimSetup>(config.shim, running.shim.get());
+  check_without_restart(config, *shim);
+  identifier = std::make_shared<Identifier>(
+      config.identity, fetcher, earlier != nullptr ? earlier->identifier.get() : nullptr);
+  std::ranges::move(lint(config, Now::read().wall), std::back_inserter(notes));
+  problems = problems_in(config);
+  std::ranges::copy(problems, std::back_inserter(notes));
+  certificates = Certificates(config, earlier != nullptr ? &earlier->certificates : nullptr);
+  entries = ConfiguredEntries::take_from(config);
+}
+
+}  // namespace edgelimit

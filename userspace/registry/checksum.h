@@ -1,0 +1,26 @@
+// What each key and listing adds to the policy's version. Nodes of a fleet compare versions, so
+// these values must stay the same from release to release.
+#pragma once
+
+#include "limiter/counter_table.h"
+#include "registry/entries.h"
+
+namespace edgelimit {
+
+inline std::uint64_t checksum_of(const KeyEntry& entry) {
+  const auto& [digest, key] = entry;
+  const auto& [id, tenant, tier, exempt] = key.principal;
+  std::uint64_t hash = DigestHash{}(digest);
+  for (const std::uint64_t part :
+       {id.hash, tenant.hash, std::uint64_t{tier_tag(tier)}, std::uint64_t{exempt},
+        static_cast<std::uint64_t>(key.expires.time_since_epoch() / 1s)}) {
+    hash = el_hash(hash, part);
+  }
+  return hash;
+}
+
+inline std::uint64_t checksum_of(const Network& network, Listed as) {
+  return NetworkHash{}(network) * (1 + static_cast<unsigned>(as));
+}
+
+}  // namespace edgelimit
