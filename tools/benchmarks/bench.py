@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import change_rows
 import flood_rows
 import netns
 import report
@@ -62,6 +63,7 @@ GROUPS = {
     "hooks": request_rows.measure_hooks,
     "fleet": request_rows.measure_fleet,
     "files": request_rows.measure_files,
+    "changes": change_rows.measure_changes,
 }
 
 
@@ -95,7 +97,7 @@ def main() -> None:
         "--rounds",
         type=int,
         default=5,
-        help="samples a figure; requests and decisions take three times as many, and floods' CPU at most 3 (default: 5)",
+        help="samples a figure; requests, decisions and changes take three times as many, and floods' CPU at most 3 (default: 5)",
     )
     parser.add_argument(
         "--publish", action="store_true", help="write the table and the chart into docs/"

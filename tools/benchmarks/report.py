@@ -138,6 +138,11 @@ def rows_from(samples: dict[str, Series]) -> list[Row]:
     def growth(work: str, unit: str, large: str, label: str, usual: str) -> Row:
         return Row(work, unit, of(large), {label: of(usual)})
 
+    def change(work: str, command: str, large: str = "stored") -> Row:
+        return Row(
+            work, "ms", of(f"change-{command}/{large}"), {"none": of(f"change-{command}/empty")}, 2
+        )
+
     rows = [
         packet("Drop over the ceiling, 1 source", "ceiling-1", "lru-1", "LRU hash", 1 / 3),
         packet("Drop of a blocked source", "blocked-1", "lru-1", "LRU hash", 1 / 3),
@@ -291,5 +296,10 @@ def rows_from(samples: dict[str, Series]) -> list[Row]:
         Row("Admitted without Redis meanwhile", "per 1,000 requests", of("fleet/alone"), {}),
         Row("Loading 100,000 keys", "s", of("seconds/keys"), {}, 1),
         Row("Simulating a million log lines", "s", of("seconds/simulate"), {}),
+        change("`deny add` at 495,000 list entries and 1M keys", "deny"),
+        change("`key add` at the same", "key"),
+        change("`set` at the same", "set"),
+        change("`reload` at the same", "reload"),
+        change("`set` with 495,000 entries and 100,000 keys in files", "set", "configured"),
     ]
     return [row for row in rows if row.ours]
