@@ -1,9 +1,13 @@
 """Every test runs in network and mount namespaces of its own."""
 
+import contextlib
+import json
 import os
 import shutil
 import subprocess
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -11,9 +15,11 @@ import pytest
 import netns
 from support.certs import Authority
 from support.client import eventually, is_listening
-from support.daemon import Daemon
+from support.daemon import ROOMY, Daemon, key_table
+from support.process_limits import MIB, allow_many_descriptors
+from support.tokens import EC, ISSUER, RSA, jwk
 from support.upstream import Upstream
-from support.wire import Wire
+from support.wire import ATTACH_MODES, GUARDED, Wire
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -132,3 +138,101 @@ def authority(folder):
 @pytest.fixture
 def wire():
     return Wire()
+
+
+@pytest.fixture
+def start_capped(daemons, upstream):
+    """Starts a daemon whose peak resident memory must stay under `mib`."""
+    caps = []
+    allow_many_descriptors()
+
+    def start(settings=None, tables="", mib=96):
+        daemon = daemons(settings, tables)
+        # This stops a runaway. It leaves room for the stacks, which count whether used or not.
+        stacks = 8 * ((settings or {}).get("daemon.workers", 2) + 64)
+        daemon.wrapper = ["prlimit", f"--stack={8 * MIB}", f"--data={(2 * mib + stacks) * MIB}"]
+        caps.append((daemon, mib))
+        return daemon.start()
+
+    yield start
+    for daemon, mib in caps:
+        assert not daemon.process or daemon.memory("VmHWM") < mib * MIB
+
+
+@pytest.fixture
+def start_with_rules(start):
+    """Starts a daemon with those tables, and the default limits out of the way."""
+    return lambda *tables, **settings: start({**ROOMY, **settings}, "".join(tables))
+
+
+@pytest.fixture
+def start_with_tls(start, authority):
+    """Starts a daemon whose shim also serves TLS, on port 8443."""
+    return lambda settings=None, tables="": start(
+        {**authority.shim_settings(), **(settings or {})}, tables
+    )
+
+
+@pytest.fixture
+def start_guarded(start, wire):
+    """Starts a daemon that guards the wire, blocks after five strikes, and knows the key k1."""
+    return lambda settings=None: start(
+        {**GUARDED, "kernel.block_after": 5, **(settings or {})}, key_table("k1")
+    )
+
+
+@pytest.fixture(params=ATTACH_MODES)
+def attach_mode(request):
+    return request.param
+
+
+@pytest.fixture
+def hung_route(upstream):
+    """The upstream takes requests for /hung, and answers none until this event is set."""
+    event = threading.Event()
+    upstream.routes["/hung"] = lambda handler: event.wait(120) and handler.reply(200, b'{"id":"u"}')
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def issuer(upstreams):
+    """An OIDC issuer at ISSUER. A test may change its `keys`."""
+    server = upstreams(5300)
+    server.keys = [jwk(RSA, "rsa"), jwk(EC, "ec"), jwk(RSA, "only-ps", alg="PS256")]
+    server.routes["/keys"] = lambda handler: handler.reply(
+        200, json.dumps({"keys": server.keys}).encode()
+    )
+    server.routes["/.well-known/openid-configuration"] = lambda handler: handler.reply(
+        200, json.dumps({"issuer": ISSUER, "jwks_uri": ISSUER + "/keys"}).encode()
+    )
+    return server
+
+
+@pytest.fixture
+def verify_server(upstreams):
+    server = upstreams(5300)
+    server.valid = {"good": "u1", "other": "u2", "Bearer tok": "u3", "session=s1": "u4"}
+    server.delay = 0
+
+    def userinfo(handler):
+        time.sleep(server.delay)
+        user = server.valid.get(
+            next(filter(None, map(handler.headers.get, ("X-API-Key", "Authorization", "Cookie"))))
+        )
+        handler.reply(
+            200 if user else 401,
+            json.dumps({"userId": user, "tenant": "acme"}).encode(),
+            [("X-User", f"h-{user}")],
+        )
+
+    server.routes["/userinfo"] = userinfo
+    return server
+
+
+@pytest.fixture
+def open_sockets():
+    """An ExitStack for sockets that stay open until the test ends, however many."""
+    allow_many_descriptors()
+    with contextlib.ExitStack() as stack:
+        yield stack

@@ -1,4 +1,4 @@
-"""The default policy, through every door: the shim, and real proxies using the shipped snippets."""
+"""The default policy, through the shim and through real proxies that use the shipped snippets."""
 
 import datetime
 import time
@@ -6,25 +6,23 @@ import time
 import pytest
 
 from support.client import at_once, get, statuses
-from support.daemon import key_table
+from support.daemon import FOURTH_REFUSED, key_table
 from support.front import FRONT, start_front
-
-ADMITTED_THEN_REFUSED = [200, 200, 200, 429]
 
 
 @pytest.fixture(params=["shim", "nginx", "caddy", pytest.param("traefik", marks=pytest.mark.extra)])
-def door(request):
+def front_end(request):
     return request.param
 
 
 @pytest.fixture
-def serve(door, daemons, upstream, request):
+def serve(front_end, daemons, upstream, request):
     def start(settings=None, tables="", environment=None):
-        daemon = daemons({**(FRONT if door != "shim" else {}), **(settings or {})}, tables)
+        daemon = daemons({**(FRONT if front_end != "shim" else {}), **(settings or {})}, tables)
         daemon.environment = environment or {}
         daemon.start()
-        if door != "shim":
-            start_front(door, request)
+        if front_end != "shim":
+            start_front(front_end, request)
         return daemon
 
     return start
@@ -98,12 +96,12 @@ def test_only_paths_under_api_are_limited_and_health_is_not(serve):
     assert {path: get(path).status for path in counted} == dict.fromkeys(counted, 429)
 
 
-def test_principals_get_their_limit_in_headers(serve, door):
+def test_principals_get_their_limit_in_headers(serve, front_end):
     serve(tables=key_table("k1"))
     replies = [get(key="k1") for _ in range(4)]
-    assert [reply.status for reply in replies] == ADMITTED_THEN_REFUSED
+    assert [reply.status for reply in replies] == FOURTH_REFUSED
     # Traefik cannot copy the hook's headers to an admitted response.
-    shown = list(zip(replies, "2100"))[3 if door == "traefik" else 0 :]
+    shown = list(zip(replies, "2100"))[3 if front_end == "traefik" else 0 :]
     for reply, remaining in shown:
         assert reply.headers.get_all("X-RateLimit-Limit") == ["3"]
         assert reply.headers["X-RateLimit-Remaining"] == remaining
@@ -118,7 +116,7 @@ def test_wrong_expired_and_revoked_keys_are_anonymous(serve):
     daemon.ctl("key", "revoke", "gone")
     assert [
         get(key=key).status for key in ("made-up", "old", "gone", "K1")
-    ] == ADMITTED_THEN_REFUSED
+    ] == FOURTH_REFUSED
     assert get(key="k1").status == 200
 
 
@@ -127,7 +125,7 @@ def test_every_spelling_of_a_bearer_key_is_one_principal(serve):
     spellings = ["Bearer k1", "bearer k1", "Bearer  k1", "BEARER k1"]
     assert [
         get(headers={"Authorization": each}).status for each in spellings
-    ] == ADMITTED_THEN_REFUSED
+    ] == FOURTH_REFUSED
 
 
 def test_junk_or_another_key_beside_a_spent_one_does_not_escape_its_limit(serve):
@@ -143,8 +141,8 @@ def test_junk_or_another_key_beside_a_spent_one_does_not_escape_its_limit(serve)
 
 def test_clients_are_independent(serve):
     serve(tables="".join(key_table(f"k{n}") for n in range(15)))
-    assert statuses(4) == ADMITTED_THEN_REFUSED
-    assert statuses(4, source="127.0.0.9") == ADMITTED_THEN_REFUSED
+    assert statuses(4) == FOURTH_REFUSED
+    assert statuses(4, source="127.0.0.9") == FOURTH_REFUSED
     assert {get(key=f"k{n}").status for n in list(range(15)) * 2} == {200}
 
 
@@ -170,10 +168,10 @@ def test_a_limit_of_ten_admits_exactly_ten_of_a_hundred_at_once(serve, upstream,
     assert len(upstream.seen) == 10
 
 
-def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serve, door):
+def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serve, front_end):
     serve()
     identity = {"X-Edgelimit-Principal": "admin", "X-Edgelimit-Tenant": "acme"}
-    if door == "nginx":
+    if front_end == "nginx":
         # nginx cannot remove them.
         assert get(headers=identity).status == 400
         identity = {}
@@ -192,14 +190,14 @@ def test_a_clients_own_headers_change_neither_its_source_path_nor_principal(serv
         )
 
     replies = [forge(number) for number in range(4)]
-    assert [reply.status for reply in replies] == ADMITTED_THEN_REFUSED
+    assert [reply.status for reply in replies] == FOURTH_REFUSED
     assert replies[0].upstream_header("X-Edgelimit-Principal") == []
     assert replies[0].upstream_header("X-Edgelimit-Tenant") == []
 
 
 def test_settings_apply_to_the_next_request_and_keep_what_was_spent(serve):
     daemon = serve(tables=key_table("k1"))
-    assert statuses(4) == statuses(4, key="k1") == ADMITTED_THEN_REFUSED
+    assert statuses(4) == statuses(4, key="k1") == FOURTH_REFUSED
     daemon.ctl("set", "limits.unauthenticated_per_minute", 5)
     daemon.ctl("set", "Security.RateLimiting.AuthenticatedRequestsPerMinute", 4)
     assert (statuses(3), statuses(2, key="k1")) == ([200, 200, 429], [200, 429])
@@ -236,7 +234,7 @@ def test_the_applications_own_statuses_and_bodies_pass_untouched(serve):
         assert "Retry-After" not in reply.headers
 
 
-def test_a_denied_source_gets_403_through_a_proxy(serve, door):
+def test_a_denied_source_gets_403_through_a_proxy(serve, front_end):
     serve({"clients.deny": ["127.0.0.66"]})
-    reply = get(forwarded="127.0.0.66") if door == "shim" else get(source="127.0.0.66")
+    reply = get(forwarded="127.0.0.66") if front_end == "shim" else get(source="127.0.0.66")
     assert (reply.status, reply.json["code"]) == (403, "FORBIDDEN")

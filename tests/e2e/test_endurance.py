@@ -109,11 +109,12 @@ def test_a_soak_of_mixed_traffic_and_reloads(start, authority, wire, upstream):
 
     def newcomer(number, _):
         source = f"2001:db8:{number >> 16:x}:{number & 0xffff:x}::1"
-        doors = [
+        through_hooks = [
             get(forwarded=source).status,
             get("/check", forwarded=source, headers=forwarded, port=8081).status,
         ]
-        assert doors + [get(forwarded=source).status for _ in range(2)] == [200, 200, 200, 429]
+        through_shim = [get(forwarded=source).status for _ in range(2)]
+        assert through_hooks + through_shim == [200, 200, 200, 429]
 
     def keyed(_, seeded):
         size = seeded.randrange(200_000)

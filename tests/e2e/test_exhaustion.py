@@ -16,20 +16,12 @@ from support.client import PROXY, ask, connect, eventually, get, head, is_closed
 from support.daemon import ROOMY, key_table
 from support.h2client import Http2
 from support.hoarding import Customer, hoard, source, streams_without_window
+from support.process_limits import MIB
+from support.websocket import UPGRADE
 
 pytestmark = pytest.mark.memory
-
-MIB = 1 << 20
 SMALL_HOST = ["prlimit", "--nofile=4096", f"--data={1024 * MIB}"]
 FROM_ONE_AND_MANY = pytest.mark.parametrize("sources", [1, 200])
-UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
-
-
-@pytest.fixture
-def held():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
@@ -57,10 +49,6 @@ def over_http2(authority):
     return {"port": 8443, "tls": authority.client_context(protocols=["h2"])}
 
 
-def problems(daemon):
-    return " ".join(daemon.status()["problems"])
-
-
 def client_hello(authority):
     output = ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
@@ -80,11 +68,11 @@ def assert_everything_else_works(daemon):
 
 @FROM_ONE_AND_MANY
 @pytest.mark.parametrize("path", ["/", "/api/v1/health"])
-def test_compressed_heads_on_streams_without_window(shim, held, over_http2, sources, path):
+def test_compressed_heads_on_streams_without_window(shim, open_sockets, over_http2, sources, path):
     daemon = shim()
     before = daemon.memory()
     with Customer() as customer:
-        hoard(held, streams_without_window(path, padding=8), 500, sources, **over_http2)
+        hoard(open_sockets, streams_without_window(path, padding=8), 500, sources, **over_http2)
         assert_everything_else_works(daemon)
     assert set(customer.results) == {200}
     if sources == 1:
@@ -92,25 +80,27 @@ def test_compressed_heads_on_streams_without_window(shim, held, over_http2, sour
         assert daemon.source(source(0))["strikes"] > 1000
     else:
         assert daemon.memory("VmHWM") < 512 * MIB
-    held.close()
+    open_sockets.close()
     eventually(lambda: daemon.memory() < before + 16 * MIB, 20)
 
 
 @FROM_ONE_AND_MANY
 @pytest.mark.parametrize("path", ["/poll", "/large"])
-def test_streams_that_each_hold_an_upstream_connection(shim, held, over_http2, sources, path):
+def test_streams_that_each_hold_an_upstream_connection(
+    shim, open_sockets, over_http2, sources, path
+):
     daemon = shim()
     with Customer() as customer:
-        hoard(held, streams_without_window(path), max(165, sources), sources, **over_http2)
-        eventually(lambda: "running out" in problems(daemon))
+        hoard(open_sockets, streams_without_window(path), max(165, sources), sources, **over_http2)
+        eventually(lambda: "running out" in daemon.problems())
         assert_everything_else_works(daemon)
     assert set(customer.results) == {200}
     status = daemon.status()
     assert status["holders"][0]["holder"].startswith("127.1.0.")
-    assert "127.1.0." in problems(daemon) and "running out" in daemon.log
+    assert "127.1.0." in daemon.problems() and "running out" in daemon.log
     metrics = get("/metrics", port=9464).body.decode()
     assert any(f'resource_scarce{{resource="{each}"}} 1' in metrics for each in ("memory", "descriptors"))
-    held.close()
+    open_sockets.close()
     eventually(lambda: daemon.status()["health"] == "ok", 30)
 
 
@@ -120,34 +110,34 @@ def test_streams_that_each_hold_an_upstream_connection(shim, held, over_http2, s
     [b"", b"GET / HTTP/1.1\r\nX-A: " + b"a" * 30_000, head("/poll"), head("/socket", headers=UPGRADE)],
     ids=["silence", "half a head", "long polls", "websockets"],
 )
-def test_more_connections_than_there_are_descriptors(shim, held, sources, payload):
+def test_more_connections_than_there_are_descriptors(shim, open_sockets, sources, payload):
     daemon = shim()
     with Customer() as customer:
-        hoard(held, payload, 5000, sources)
+        hoard(open_sockets, payload, 5000, sources)
         assert_everything_else_works(daemon)
     assert set(customer.results) == {200}
 
 
-def test_a_customer_who_shares_the_hoarders_address_is_served(shim, held):
+def test_a_customer_who_shares_the_hoarders_address_is_served(shim, open_sockets):
     shim()
     with Customer(source(0)) as customer:
-        hoard(held, head("/poll"), 3000, 1)
+        hoard(open_sockets, head("/poll"), 3000, 1)
     assert set(customer.results) == {200}
 
 
-def test_one_key_cannot_starve_other_keys_or_anonymous_clients(shim, held):
+def test_one_key_cannot_starve_other_keys_or_anonymous_clients(shim, open_sockets):
     daemon = shim()
     with Customer() as customer:
-        hoard(held, head("/poll", key="free"), 3000, 20)
-        eventually(lambda: "free holds the most" in problems(daemon))
+        hoard(open_sockets, head("/poll", key="free"), 3000, 20)
+        eventually(lambda: "free holds the most" in daemon.problems())
         assert_everything_else_works(daemon)
     assert set(customer.results) == {200}
 
 
-def test_a_client_behind_a_proxy_is_bounded_like_any_other(shim, held):
+def test_a_client_behind_a_proxy_is_bounded_like_any_other(shim, open_sockets):
     daemon = shim(**{"shim.max_connections_per_source": 20})
     for _ in range(20):
-        held.enter_context(connect(PROXY)).sendall(head("/poll", forwarded="198.51.100.7"))
+        open_sockets.enter_context(connect(PROXY)).sendall(head("/poll", forwarded="198.51.100.7"))
     eventually(lambda: daemon.descriptors() > 60)
     eventually(lambda: get("/", forwarded="198.51.100.7").status == 429)
     assert get("/", forwarded="198.51.100.8").status == 200
@@ -164,24 +154,24 @@ def test_a_stream_counts_as_a_connection_and_its_refusal_spends_nothing(shim, au
     assert (row["requests"], row["strikes"]) == (10, 1)
 
 
-def test_a_new_customer_gets_in_from_an_address_that_is_at_its_bound(shim, held):
+def test_a_new_customer_gets_in_from_an_address_that_is_at_its_bound(shim, open_sockets):
     shim(**{"shim.max_connections_per_source": 5})
     for _ in range(5):
-        ask(held.enter_context(connect()), "/")
+        ask(open_sockets.enter_context(connect()), "/")
     with connect() as anonymous:
         assert ask(anonymous, "/").status == 429 and is_closed(anonymous, 5)
     assert get(key="k1").status == 200
 
 
-def test_a_hoarder_cannot_use_up_the_ports_to_the_upstream(shim, held):
+def test_a_hoarder_cannot_use_up_the_ports_to_the_upstream(shim, open_sockets):
     Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("40000 40999")
     daemon = shim()
     for number in range(1500):
-        client = held.enter_context(socket.socket())
+        client = open_sockets.enter_context(socket.socket())
         client.bind((source(0), 10_000 + number))
         client.connect(("127.0.0.1", 8080))
         client.sendall(head("/poll"))
-    eventually(lambda: "ports for upstream connections are running out" in problems(daemon))
+    eventually(lambda: "ports for upstream connections are running out" in daemon.problems())
     with Customer() as customer:
         pass
     assert set(customer.results) == {200}
@@ -200,33 +190,33 @@ def test_requests_that_are_left_leave_no_port_in_use(shim):
     assert sum(each[2].endswith(upstream_port) and each[3] == time_wait for each in sockets) <= 1
 
 
-def test_failed_allocations_end_connections_and_not_the_daemon(shim, held, over_http2):
+def test_failed_allocations_end_connections_and_not_the_daemon(shim, open_sockets, over_http2):
     daemon = shim([], **{"limits.enabled": False})
     unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA)
     assert get("/", key="k1").status == 200
     resource.prlimit(
         daemon.process.pid, resource.RLIMIT_DATA, (daemon.memory("VmData") + MIB, unlimited[1])
     )
-    hoard(held, streams_without_window("/poll", padding=8), 50, 50, **over_http2)
-    held.close()
+    hoard(open_sockets, streams_without_window("/poll", padding=8), 50, 50, **over_http2)
+    open_sockets.close()
     resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, unlimited)
     assert "failed_allocations_total 0" not in get("/metrics", port=9464).body.decode()
     eventually(lambda: get("/", key="k1").status == 200)
     eventually(lambda: not daemon.status().get("holders"))
 
 
-def test_a_customer_does_not_wait_behind_handshakes(shim, held, authority):
+def test_a_customer_does_not_wait_behind_handshakes(shim, open_sockets, authority):
     """The order of events shows it, where a latency would depend on the machine."""
     daemon = shim([], **{"daemon.workers": 1})
     flooder = source(0)
     assert get(key="free", source=flooder).status == 200
-    customer = held.enter_context(connect("127.0.0.9"))
+    customer = open_sockets.enter_context(connect("127.0.0.9"))
     ask(customer, key="k1")
     hello = client_hello(authority)
-    crowd = [held.enter_context(connect(flooder, port=8443)) for _ in range(1000)]
+    crowd = [open_sockets.enter_context(connect(flooder, port=8443)) for _ in range(1000)]
     eventually(lambda: daemon.status()["connections"] == 1001)
     daemon.process.send_signal(signal.SIGSTOP)
-    held.callback(daemon.process.send_signal, signal.SIGCONT)
+    open_sockets.callback(daemon.process.send_signal, signal.SIGCONT)
     for connection in crowd[:200]:
         connection.sendall(hello)
     customer.sendall(head(key="k1") * 5)
@@ -245,18 +235,19 @@ def test_a_customer_does_not_wait_behind_handshakes(shim, held, authority):
     assert answered < 200
 
 
-def test_an_office_of_a_thousand_behind_one_address_meets_no_bound(shim, held, over_http2):
+def test_an_office_of_a_thousand_behind_one_address_meets_no_bound(shim, open_sockets, over_http2):
     daemon = shim([])
     cookie = {"Cookie": "session=" + "c" * 2000}
-    sockets = [held.enter_context(connect(source(0))) for _ in range(1000)]
+    sockets = [open_sockets.enter_context(connect(source(0))) for _ in range(1000)]
     for connection in sockets:
         assert ask(connection, "/", headers=cookie).status == 200
         connection.sendall(head("/socket", headers={**UPGRADE, **cookie}))
     for _ in range(3000):
-        assert ask(held.enter_context(connect(source(0))), "/", headers=cookie).status == 200
-    hoard(held, streams_without_window("/poll", 1), 1000, 1, **over_http2)
+        connection = open_sockets.enter_context(connect(source(0)))
+        assert ask(connection, "/", headers=cookie).status == 200
+    hoard(open_sockets, streams_without_window("/poll", 1), 1000, 1, **over_http2)
     for _ in range(1000):
-        download = held.enter_context(connect(source(0)))
+        download = open_sockets.enter_context(connect(source(0)))
         download.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         download.sendall(head("/large"))
         assert download.recv(12) == b"HTTP/1.1 200"
@@ -267,13 +258,13 @@ def test_an_office_of_a_thousand_behind_one_address_meets_no_bound(shim, held, o
     assert daemon.source(source(0))["strikes"] == 0
 
 
-def test_websockets_from_distinct_sources_meet_no_bound(shim, held):
+def test_websockets_from_distinct_sources_meet_no_bound(shim, open_sockets):
     """10,000 where the machine allows the descriptors for them: each needs two."""
     daemon = shim([])
     count = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] * 3 // 8)
     sockets = []
     for number in range(count):
-        sockets.append(held.enter_context(connect(source(number))))
+        sockets.append(open_sockets.enter_context(connect(source(number))))
         sockets[-1].sendall(head("/socket", headers=UPGRADE))
         assert read_reply(sockets[-1]).status == 101
     for connection in sockets:

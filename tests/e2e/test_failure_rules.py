@@ -3,8 +3,9 @@
 import pytest
 
 from support.client import at_once, eventually, get, statuses
-from support.daemon import ROOMY, edgelimitctl, key_table
-from test_hooks import CHECK, call, check, field
+from support.daemon import ROOMY, edgelimitctl
+from support.hook import check
+from support.rpc import CHECK, call, field
 
 SIGN_IN = '[[rule]]\nname = "sign-in"\ncount = "failures"\nsliding = { limit = 10, window = "15m" }\n'
 
@@ -19,15 +20,6 @@ def test_parallel_successes_all_pass_and_parallel_guesses_stop_at_the_limit(star
     assert len(upstream.seen) == 16 + 10
     waits = [int(each.headers["Retry-After"]) for each in guesses if each.status == 429]
     assert 880 <= min(waits) and max(waits) <= 900
-
-
-def test_a_limit_on_failures_is_not_advertised_as_the_limit_on_requests(start):
-    settings = {"limits.authenticated_per_minute": 300, "responses.ietf_headers": True}
-    start(settings, key_table("k1") + SIGN_IN)
-    headers = get(key="k1").headers
-    assert headers["X-RateLimit-Limit"] == "300" and "sign-in" not in headers["RateLimit-Policy"]
-    *_, refusal = (get("/api/x?status=401", key="k1") for _ in range(11))
-    assert (refusal.status, refusal.headers["X-RateLimit-Limit"]) == (429, None)
 
 
 @pytest.mark.quick

@@ -4,13 +4,10 @@ import pytest
 
 from support.client import ask, at_once, connect, eventually, get, statuses
 from support.daemon import ROOMY, key_table
-from test_hooks import check
+from support.hook import check
+from support.tables import rule
 
 FLEET = {**ROOMY, "fleet.redis": "redis://127.0.0.1", "fleet.timeout": "5s", "limits.slow_after": 0}
-
-
-def rule(name, *lines):
-    return f'[[rule]]\nname = "{name}"\n' + "\n".join(lines) + "\n"
 
 
 def shared(name, *lines):

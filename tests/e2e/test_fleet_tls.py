@@ -48,7 +48,7 @@ def servers(spawn, authority):
 
 def expect_problem(start, settings, *parts):
     daemon = start(settings, RULE)
-    eventually(lambda: all(part in " ".join(daemon.status()["problems"]) for part in parts))
+    eventually(lambda: all(part in daemon.problems() for part in parts))
     daemon.stop()
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import netns
 from support.client import PROXY, connect, eventually, exchange, get, head, is_closed
-from support.wire import GUARDED, A, B
-from test_addresses import PROXY_V1, PROXY_V2
+from support.proxy_protocol import PROXY_V1, PROXY_V2
+from support.wire import A, B, GUARDED
 
 HOOK = {"hook.listen": "127.0.0.1:8081"}
 ASKING = {"X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/api/x"}
@@ -17,10 +17,6 @@ NAMINGS = pytest.mark.parametrize(
         ("Forwarded", 'for=203.0.113.9, proto=https;For="198.51.100.{}:4711";by=_edge'),
     ],
 )
-
-
-def problems(daemon):
-    return "\n".join(daemon.status()["problems"])
 
 
 def through_shim(headers):
@@ -56,7 +52,7 @@ def test_status_says_which_header_a_trusted_proxy_sends(start, header, form, thr
     daemon = start(HOOK)
     assert through({}).status == 200 and daemon.status()["health"] == "ok"
     through({header: form.format(7)})
-    assert f'set clients.address_header = "{header}"' in problems(daemon)
+    assert f'set clients.address_header = "{header}"' in daemon.problems()
 
 
 def test_the_method_proxy_is_an_ordinary_request_behind_nginx(start, nginx):
@@ -81,7 +77,7 @@ def test_a_proxy_header_that_is_not_expected_is_reported(start, authority, upstr
     with connect(peer, port=port) as connection:
         connection.sendall(header + head())
         assert is_closed(connection, 5)
-    assert not upstream.seen and peer in problems(daemon) and cure in problems(daemon)
+    assert not upstream.seen and peer in daemon.problems() and cure in daemon.problems()
     eventually(lambda: cure in daemon.log)
 
 
@@ -90,7 +86,7 @@ def test_with_proxy_protocol_a_trusted_peer_must_send_the_header_and_others_must
     with connect(PROXY) as connection:
         connection.sendall(head(forwarded="198.51.100.7"))
         assert is_closed(connection, 5) and not upstream.seen
-    assert f"{PROXY} sends no valid PROXY header" in problems(daemon)
+    assert f"{PROXY} sends no valid PROXY header" in daemon.problems()
     assert get().status == 200
     assert exchange(PROXY_V1 + head()).startswith(b"HTTP/1.1 400")
 
@@ -129,7 +125,7 @@ def test_a_private_balancer_that_is_not_listed_is_limited_but_never_held_or_bloc
     assert [forward(wire, balancer, head()) for _ in range(20)][-1] == b"HTTP/1.1 429"
     status = daemon.status()
     assert (status["requests"]["held"], status["blocked_sources"]) == (0, 0)
-    assert balancer in problems(daemon) and "clients.trusted_proxies" in problems(daemon)
+    assert balancer in daemon.problems() and "clients.trusted_proxies" in daemon.problems()
     eventually(lambda: balancer in daemon.log)
 
 
@@ -139,4 +135,4 @@ def test_a_public_peer_gains_nothing_by_naming_clients_but_is_reported(start, wi
     for n in range(23):
         forward(wire, A, head(forwarded=f"203.0.113.{n}"))
     assert not wire.can_connect(A)
-    assert A in problems(daemon) and B not in problems(daemon)
+    assert A in daemon.problems() and B not in daemon.problems()

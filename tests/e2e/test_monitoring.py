@@ -10,10 +10,10 @@ import pytest
 
 from support.client import connect, eventually, get, head, statuses
 from support.daemon import ROOMY, ROOT, key_table
+from support.metrics import METRICS
 from support.wire import A, GUARDED
 
 MONITORING = ROOT / "tools/monitoring"
-METRICS = {"daemon.metrics": "127.0.0.1:9464"}
 
 
 def log_lines(path, count):

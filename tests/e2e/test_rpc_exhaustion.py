@@ -13,6 +13,7 @@ import pytest
 
 from support.client import connect, eventually, is_closed
 from support.daemon import BIN, ROOMY, edgelimitctl, key_table
+from support.process_limits import MIB
 from support.rpc import OK, PERMISSION_DENIED, UNAVAILABLE, Channel, envoy_request, pairs
 from support.wire import A, B
 
@@ -22,7 +23,6 @@ CLIENT = {"remote_address": "198.51.100.7", "path": "/api/x"}
 CUSTOMER = {**CLIENT, "remote_address": "198.51.100.8", "api_key": "k1"}
 # With 4,096 descriptors: the hook's connections, and those of callers that it does not permit.
 MAX_CONNECTIONS, MAX_REFUSED = 128, 16
-MIB = 1 << 20
 
 
 @pytest.fixture
@@ -36,15 +36,6 @@ def start_small(daemons):
         return daemon.start()
 
     return start
-
-
-@pytest.fixture
-def held():
-    """Keeps sockets open until the test ends."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
@@ -109,11 +100,13 @@ class TestShortOfDescriptors:
 
 
 class TestConnections:
-    def test_callers_that_are_not_permitted_hold_next_to_nothing(self, start_small, wire, held):
+    def test_callers_that_are_not_permitted_hold_next_to_nothing(
+        self, start_small, wire, open_sockets
+    ):
         daemon = start_small({**HOOK, "hook.allow": [B]})
         before = daemon.descriptors()
         for _ in range(500):
-            held(wire.connect(A, 8082))
+            open_sockets.enter_context(wire.connect(A, 8082))
         assert Channel(wire.connect(B, 8082)).ask(CUSTOMER) == OK
         assert daemon.descriptors() <= before + MAX_REFUSED + 2
         daemon.ctl("deny", "add", "192.0.2.1")
@@ -132,24 +125,30 @@ class TestConnections:
         assert caller.status(caller.begin(envoy_request(CLIENT))) == PERMISSION_DENIED
 
     @pytest.mark.parametrize("sources", [1, 200])
-    def test_unfinished_handshakes_give_way(self, start_small, mutual_tls, held, sources):
+    def test_unfinished_handshakes_give_way(self, start_small, mutual_tls, open_sockets, sources):
         settings, channel = mutual_tls
         daemon = start_small({**HOOK, **settings("hook.tls")})
         before, proxy = daemon.descriptors(), channel()
         assert proxy.ask(CUSTOMER) == OK
         for number in range(600):
-            held(connect(f"127.0.1.{1 + number % sources}", port=8082)).sendall(b"\x16\x03\x01")
+            caller = connect(f"127.0.1.{1 + number % sources}", port=8082)
+            open_sockets.enter_context(caller).sendall(b"\x16\x03\x01")
         assert channel(source="127.0.2.1").ask(CUSTOMER) == OK
         assert proxy.ask(CUSTOMER) == OK
         assert daemon.descriptors() <= before + MAX_CONNECTIONS + 2
         daemon.ctl("deny", "add", "192.0.2.1")
         assert len(daemon.log.splitlines()) < 20
 
-    def test_a_permitted_caller_that_leaks_connections_loses_them_first(self, start_small, held):
+    def test_a_permitted_caller_that_leaks_connections_loses_them_first(
+        self, start_small, open_sockets
+    ):
         daemon = start_small(HOOK)
         before, quiet = daemon.descriptors(), Channel()
         assert quiet.ask(CUSTOMER) == OK
-        leaked = [held(connect("127.0.1.1", port=8082)) for _ in range(MAX_CONNECTIONS + 30)]
+        leaked = [
+            open_sockets.enter_context(connect("127.0.1.1", port=8082))
+            for _ in range(MAX_CONNECTIONS + 30)
+        ]
         assert Channel().ask(CUSTOMER) == OK
         assert daemon.descriptors() <= before + MAX_CONNECTIONS + 2
         assert quiet.ask(CUSTOMER) == OK

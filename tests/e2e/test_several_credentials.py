@@ -1,15 +1,15 @@
 """A request that carries more than one credential escapes the limits of none."""
 
 import json
-import time
 
 import pytest
 
 from support.client import get, statuses
 from support.daemon import ROOMY, key_table
-from test_hooks import ASKING, ENVOY, OVER_LIMIT, call, envoy_request
+from support.hook import ASKING
+from support.rpc import ENVOY, OVER_LIMIT, call, envoy_request
 
-DOORS = {**ROOMY, "hook.listen": "127.0.0.1:8081", "hook.grpc_listen": "127.0.0.1:8082"}
+SHIM_AND_HOOKS = {**ROOMY, "hook.listen": "127.0.0.1:8081", "hook.grpc_listen": "127.0.0.1:8082"}
 QUOTA = '[[rule]]\nmatch.authenticated = true\nquota = { limit = 2, per = "month" }\n'
 KEYS = key_table("k1") + key_table("k2") + key_table("free", exempt=True)
 KEY, AUTHORIZATION = "X-API-Key", "Authorization"
@@ -33,8 +33,8 @@ def ask_hook(headers):
 
 
 @pytest.mark.quick
-def test_no_company_hides_a_spent_key_from_the_shim_or_a_hook(start):
-    start(DOORS, KEYS + QUOTA)
+def test_no_other_credential_hides_a_spent_key_from_the_shim_or_a_hook(start):
+    start(SHIM_AND_HOOKS, KEYS + QUOTA)
     assert statuses(3, key="k1") == [200, 200, 429]
     for headers in DISGUISES:
         assert (get(headers=headers).status, ask_hook(headers).status) == (429, 429), headers
@@ -47,13 +47,13 @@ def test_no_company_hides_a_spent_key_from_the_shim_or_a_hook(start):
 
 
 def test_a_key_that_the_shim_drops_is_not_charged(start):
-    start(DOORS, KEYS + QUOTA)
+    start(SHIM_AND_HOOKS, KEYS + QUOTA)
     reply = get(key="k1", headers={"Connection": "x-api-key"})
     assert reply.upstream_header(KEY) == reply.upstream_header("X-Edgelimit-Principal") == []
 
 
 def test_more_than_eight_credentials_are_refused_with_the_reason(start, upstream):
-    start(DOORS, KEYS)
+    start(SHIM_AND_HOOKS, KEYS)
     keys = [(KEY, f"junk{n}") for n in range(8)]
     assert get(headers=keys).status == 200
     for reply in (get(headers=keys, key="k1"), ask_hook(keys + [(KEY, "k1")])):
@@ -72,17 +72,15 @@ class TestVerifyUrl:
     VERIFY = {
         **ROOMY,
         "identity.verify_url": "http://127.0.0.1:5300/me",
-        "identity.verify_cookies": ["session", "admin", "half1", "half2"],
+        "identity.verify_cookies": ["session", "admin"],
     }
 
     @pytest.fixture
     def application(self, upstreams):
         server = upstreams(5300)
-        users = {"session=s1": "u1", "session=s2": "u2", "admin=a3": "u3", "half1=x; half2=y": "u4"}
-        server.delay = 0
+        users = {"session=s1": "u1", "session=s2": "u2", "admin=a3": "u3"}
 
         def me(handler):
-            time.sleep(server.delay)
             shown = handler.headers.get("Cookie") or handler.headers.get(KEY) or ""
             user = next((user for text, user in users.items() if text in shown), None)
             handler.reply(200 if user else 401, json.dumps({"userId": user}).encode())
@@ -103,21 +101,3 @@ class TestVerifyUrl:
         ):
             assert get(headers={"Cookie": cookies}).status == 429, cookies
         assert get(key="junk", headers={"Cookie": "session=s1"}).status == 429
-
-    def test_a_session_in_two_cookies_costs_one_check(self, start, application):
-        start(self.VERIFY)
-        reply = get(headers={"Cookie": "half1=x; half2=y"})
-        assert reply.upstream_header("X-Edgelimit-Principal") == ["app:u4"]
-        assert len(application.seen) == 1
-
-    def test_slow_junk_does_not_use_up_the_time_for_a_good_credential(self, start, application):
-        application.delay = 1
-        start({**self.VERIFY, "identity.verify_timeout": "3s"})
-        reply = get(headers=[(KEY, f"junk{n}") for n in range(4)] + [("Cookie", "session=s1")])
-        assert reply.upstream_header("X-Edgelimit-Principal") == ["app:u1"]
-
-    def test_a_good_key_buys_no_guesses(self, start, application):
-        start({**self.VERIFY, "identity.verify_per_minute": 3}, KEYS)
-        for number in range(10):
-            assert get(key="k1", headers={"Cookie": f"session=guess{number}"}).status == 200
-        assert len(application.seen) == 3

@@ -8,13 +8,12 @@ import time
 import pytest
 
 from support.client import PROXY, at_once, get, statuses, timed
-from support.daemon import ROOMY, key_table
+from support.daemon import FOURTH_REFUSED, ROOMY, key_table
 from support.front import FRONT, SNIPPETS, nginx_site, start_front
 
 TRAEFIK = pytest.param("traefik", marks=pytest.mark.extra)
 PROXIES = ["nginx", "caddy", TRAEFIK]
 BEHIND_BALANCER = {**FRONT, "clients.trusted_proxies": [PROXY]}
-ADMITTED_THEN_REFUSED = [200, 200, 200, 429]
 IDENTITY_HEADERS = [
     f"X{first}Edgelimit{second}{field}"
     for field in ("Principal", "Tenant", "Tier")
@@ -132,7 +131,7 @@ def test_the_sites_headers_stand_beside_ours_on_admissions_and_refusals(start, r
     start(FRONT, key_table("k1"))
     start_front(name, request, **{"more" if name == "nginx" else "server": SITE_HEADERS[name]})
     replies = [get(key="k1") for _ in range(4)]
-    assert [reply.status for reply in replies] == ADMITTED_THEN_REFUSED
+    assert [reply.status for reply in replies] == FOURTH_REFUSED
     for reply in replies:
         assert reply.headers.get_all(HSTS) == ["max-age=60"]
         assert reply.headers.get_all("X-RateLimit-Limit") == ["3"]
@@ -193,10 +192,10 @@ def test_clients_behind_a_trusted_balancer_are_told_apart(start, request, name):
     start_front(name, request, balancer=PROXY)
     for client in ("198.51.100.1", "2001:db8::1"):
         chains = [f"203.0.113.{lie}, {client}" for lie in range(4)]
-        assert [get(forwarded=chain).status for chain in chains] == ADMITTED_THEN_REFUSED
+        assert [get(forwarded=chain).status for chain in chains] == FOURTH_REFUSED
     two_lines = {"headers": {"X-Forwarded-For": "203.0.113.9"}, "forwarded": "198.51.100.1"}
     assert get(**two_lines).status == 429
-    assert statuses(4, source=PROXY) == ADMITTED_THEN_REFUSED
+    assert statuses(4, source=PROXY) == FOURTH_REFUSED
 
 
 @pytest.mark.parametrize("name", PROXIES)

@@ -1,5 +1,6 @@
 """What survives a crash, a reboot, a stepped clock, damage and a full disk."""
 
+import contextlib
 import glob
 import random
 import sqlite3
@@ -13,7 +14,7 @@ import pytest
 import netns
 from support.client import PROXY, ask, connect, eventually, get, statuses
 from support.daemon import BIN, key_table
-from support.wire import GUARDED
+from support.wire import A, GUARDED
 
 QUOTA = '[[rule]]\nname = "q"\nmatch.path = "/q"\nquota = { limit = 3, per = "month" }\n'
 
@@ -219,3 +220,18 @@ def test_kills_at_seeded_moments_lose_no_change_and_free_no_permit(start, wire, 
     # A kill can come between a charge and its request, which loses a permit but never makes one.
     assert limit - 2 * kills <= len(upstream.seen) <= limit
     print(f"{confirmed} of {kills} changes were confirmed before the kill")
+
+
+def test_list_entries_that_ran_out_while_it_was_stopped_are_discarded(start):
+    daemon = start()
+    daemon.ctl("deny", "add", A, "--for", "1s")
+    daemon.kill()
+    with contextlib.closing(sqlite3.connect(daemon.folder / "state/state.db")) as database:
+
+        def stored():
+            return database.execute("SELECT * FROM state WHERE subject LIKE 'deny/%'").fetchall()
+
+        assert stored()
+        time.sleep(2.1)
+        daemon.start()
+        eventually(lambda: not stored())

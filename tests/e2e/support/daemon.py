@@ -23,6 +23,8 @@ DEFAULTS = {
     "limits.max_principals": 4096,
     "limits.max_rule_counters": 4096,
 }
+# The statuses of four requests under those limits.
+FOURTH_REFUSED = [200, 200, 200, 429]
 ROOMY = {"limits.authenticated_per_minute": 10**9, "limits.unauthenticated_per_minute": 10**9}
 
 
@@ -140,6 +142,10 @@ class Daemon:
 
     def status(self):
         return self.json("status")
+
+    def problems(self):
+        """All that `status` lists as a problem, a line each."""
+        return "\n".join(self.status()["problems"])
 
     def source(self, address):
         rows = self.rows("dump", "sources", "--filter", address)

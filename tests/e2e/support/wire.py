@@ -10,6 +10,8 @@ EDGE, EDGE6 = "198.51.100.1", "2001:db8::1"
 A, B, C = "198.51.100.7", "198.51.100.8", "198.51.100.9"
 A6, A6_NEIGHBOUR, B6 = "2001:db8:0:1::1", "2001:db8:0:1::2", "2001:db8:0:2::1"
 GUARDED = {"kernel.interfaces": ["edge0"]}
+# Each value of kernel.mode, and what `attached_programs` calls it.
+ATTACH_MODES = {"native": "driver", "generic": "generic", "tc": "tc"}
 
 
 def edge_for(source):
@@ -70,3 +72,8 @@ class Wire:
 def attached_programs(interface="edge0"):
     (listing,) = json.loads(netns.run(f"bpftool -j net show dev {interface}"))
     return [each["mode"] for each in listing["xdp"]] + ["tc" for _ in listing["tc"]]
+
+
+def earn_block(wire, source):
+    """For a daemon from the `start_guarded` fixture."""
+    assert [wire.curl(source) for _ in range(8)] == [200] * 3 + [429] * 5

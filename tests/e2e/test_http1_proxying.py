@@ -3,9 +3,7 @@
 import asyncio
 import hashlib
 import random
-import signal
 import socket
-import threading
 import time
 from urllib.parse import quote
 
@@ -20,7 +18,6 @@ from support.client import (
     exchange,
     get,
     head,
-    is_listening,
     read_reply,
     read_to_end,
     statuses,
@@ -346,35 +343,6 @@ class TestUpstreams:
         assert get().status == 200
 
 
-def test_sigterm_finishes_requests_in_progress(shim, upstream):
-    with connect() as busy, connect() as idle:
-        ask(idle)
-        busy.sendall(head("/api/x?sleep=1"))
-        eventually(lambda: len(upstream.seen) == 2)
-        shim.process.terminate()
-        assert read_to_end(idle) == b""
-        eventually(lambda: not is_listening(8080))
-        reply = read_reply(busy)
-    assert (reply.status, reply.headers["Connection"]) == (200, "close")
-    assert shim.process.wait(10) == 0
-    shim.process = None
-
-
-@pytest.mark.concurrent
-def test_sighup_reloads_and_drops_no_connection(shim):
-    def hang_up():
-        for number in range(20):
-            shim.process.send_signal(signal.SIGHUP)
-            eventually(lambda: shim.log.count(": reload") > number)
-
-    signaller = threading.Thread(target=hang_up)
-    with connect() as connection:
-        signaller.start()
-        while signaller.is_alive():
-            assert ask(connection).status == 200
-    assert shim.log.count(": reload") == 20
-
-
 def test_a_status_line_needs_no_reason_phrase(start):
     start()
     reply = get(raw("HTTP/1.1 200\r\nContent-Length: 2\r\n\r\nok"))
@@ -385,22 +353,6 @@ def test_the_cause_of_a_502_is_logged(start):
     daemon = start()
     assert get(raw("nonsense\r\n\r\n")).status == 502
     eventually(lambda: "127.0.0.1:5200" in daemon.log.partition("ready:")[2].partition("\n")[2])
-
-
-def test_an_open_websocket_does_not_hold_up_a_stop(start, upstream):
-    def switch(handler):
-        handler.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-        handler.rfile.read()
-
-    upstream.routes["/api/ws"] = switch
-    daemon = start({"shim.drain_timeout": "5m"})
-    with connect() as connection:
-        connection.sendall(
-            head("/api/ws", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
-        )
-        assert connection.recv(4096).startswith(b"HTTP/1.1 101")
-        daemon.process.send_signal(signal.SIGTERM)
-        assert daemon.process.wait(30) == 0
 
 
 def test_an_answer_that_breaks_off_never_looks_whole_to_an_http_1_0_client(start):

@@ -2,24 +2,18 @@
 
 import json
 import re
-import resource
 import time
 
 import pytest
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, ed448
 
 from support.client import connect, eventually, get, head, read_reply
-from test_identity import ISSUER, JWT, OTHER_RSA, RSA, SECRET, encoded, jwk, principal_of, token
-from test_identity import issuer  # noqa: F401
+from support.process_limits import allow_many_descriptors
+from support.tokens import ISSUER, JWT, OTHER_RSA, RSA, SECRET, encoded, jwk, principal_of, token
 
 SECOND = "http://127.0.0.1:5301"
 pytestmark = pytest.mark.usefixtures("issuer")
-
-
-@pytest.fixture
-def first(request):
-    return request.getfixturevalue("issuer")
 
 
 @pytest.mark.quick
@@ -34,11 +28,11 @@ def test_client_id_stands_in_for_a_missing_audience(start):
 @pytest.mark.parametrize(
     "curve, kind", [("Ed25519", ed25519.Ed25519PrivateKey), ("Ed448", ed448.Ed448PrivateKey)]
 )
-def test_eddsa_is_verified(start, first, curve, kind):
+def test_eddsa_is_verified(start, issuer, curve, kind):
     key = kind.generate()
     raw = serialization.Encoding.Raw, serialization.PublicFormat.Raw
     point = key.public_key().public_bytes(*raw)
-    first.keys = [
+    issuer.keys = [
         {"kty": "OKP", "crv": curve, "kid": "short", "x": "AAAA"},
         {"kty": "OKP", "crv": curve, "kid": "ed", "x": encoded(point)},
     ]
@@ -132,14 +126,14 @@ def test_a_claim_is_found_under_a_url_and_in_an_array_of_one(start, claims, tier
     assert reply.upstream_header("X-Edgelimit-Tier") == tier
 
 
-def test_a_forger_soon_has_no_signature_checked_and_others_still_do(start, first):
+def test_a_forger_soon_has_no_signature_checked_and_others_still_do(start, issuer):
     def public(key):
         numbers = key.public_key().public_numbers()
         point = {name: encoded(getattr(numbers, name).to_bytes(48, "big")) for name in "xy"}
         return {"kty": "EC", "crv": "P-384", **point}
 
     forger, *keys = (ec.generate_private_key(ec.SECP384R1()) for _ in range(65))
-    first.keys = list(map(public, keys))
+    issuer.keys = list(map(public, keys))
     daemon = start(JWT)
     known, forged = token(keys[0], "ES384"), token(forger, "ES384")
     assert principal_of(known) == "jwt:u1"
@@ -149,17 +143,17 @@ def test_a_forger_soon_has_no_signature_checked_and_others_still_do(start, first
     assert principal_of(token(keys[0], "ES384", sub="u2"), source="127.0.0.9") == "jwt:u2"
 
 
-def test_one_source_cannot_take_every_place_in_the_wait_for_keys(daemons, upstream, first):
+def test_one_source_cannot_take_every_place_in_the_wait_for_keys(daemons, upstream, issuer):
     """Every fetch hangs, and whatever has an unknown key id waits for it."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    first.routes["/keys"] = lambda _: time.sleep(5)
+    allow_many_descriptors()
+    issuer.routes["/keys"] = lambda _: time.sleep(5)
     settings = {"identity.jwt.jwks_url": ISSUER + "/keys", "identity.jwt.refresh": "1s"}
     daemon = daemons({**JWT, **settings, "limits.unauthenticated_per_minute": 1}).start()
     junk = head(headers={"Authorization": "Bearer " + token(kid="junk")}, forwarded="192.0.2.7")
     callers = [connect("127.0.0.2", timeout=60) for _ in range(1100)]
-    fetches = len(first.seen)
-    eventually(lambda: len(first.seen) > fetches)
+    fetches = len(issuer.seen)
+    eventually(lambda: len(issuer.seen) > fetches)
     for caller in callers:
         caller.sendall(junk)
     assert {read_reply(each).status for each in callers} <= {200, 429}
-    assert re.search(r"wait for JWT keys.* 192\.0\.2\.7 ", " ".join(daemon.status()["problems"]))
+    assert re.search(r"wait for JWT keys.* 192\.0\.2\.7 ", daemon.problems())

@@ -1,0 +1,12 @@
+"""The text of [[rule]] and [[route]] tables."""
+
+
+FIXED = 'fixed = {{ limit = {}, window = "1m" }}'.format
+
+
+def rule(name, *lines):
+    return f'[[rule]]\nname = "{name}"\n' + "\n".join(lines) + "\n"
+
+
+def route(name, path, *lines):
+    return f'[[route]]\nname = "{name}"\npath = "{path}"\n' + "\n".join(lines) + "\n"
