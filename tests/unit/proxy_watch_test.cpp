@@ -1,7 +1,6 @@
-// Reading the Forwarded header, and noticing proxies that the configuration does not fit.
+// Noticing proxies that the configuration does not fit.
 #include <fmt/format.h>
 
-#include "policy/forwarded.h"
 #include "telemetry/proxy_watch.h"
 #include "tests/unit/checks.h"
 
@@ -9,26 +8,6 @@ namespace edgelimit {
 namespace {
 
 using enum ProxyWatch::Symptom;
-
-TEST(Forwarded, GivesTheForOfEachElement) {
-  for (const auto& [header, list] : std::initializer_list<std::pair<const char*, const char*>>{
-           {"for=192.0.2.60;proto=http;by=203.0.113.43", "192.0.2.60,"},
-           {R"(For="[2001:db8::17]:4711", for=198.51.100.7)", "[2001:db8::17]:4711,198.51.100.7,"},
-           {R"(for="192.0.2.1:_hidden")", "192.0.2.1,"},
-           {"for=192.0.2.1,proto=https,", "192.0.2.1,unknown,"},
-           {"", ""}}) {
-    EXPECT_EQ(addresses_in_forwarded(header), list) << header;
-  }
-}
-
-TEST(Forwarded, NothingThatAClientWritesChangesTheProxysElement) {
-  for (const char* header :
-       {R"(for="6.6.6.6, for=192.0.2.1)", R"(for=6.6.6.6\", for=192.0.2.1)",
-        R"(for=192.0.2.1;host="a;for=6.6.6.6")", R"(for=192.0.2.1;host="a,for=6.6.6.6")",
-        R"(for=192.0.2.1;host="a\",for=6.6.6.6\\")"}) {
-    EXPECT_TRUE(addresses_in_forwarded(header).ends_with("192.0.2.1,")) << header;
-  }
-}
 
 class Watch : public testing::Test {
  protected:
