@@ -228,6 +228,7 @@ def test_explain_tells_why_a_customer_was_refused(start_with_rules):
         "billing, tenant acme",
         "route        export",
         "tenant=acme",
+        "ENFORCED BY",
         refusal.headers["X-Request-ID"],
     ):
         assert expected in text
