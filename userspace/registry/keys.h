@@ -44,7 +44,7 @@ class Keys {
   // The hash and the equality of a set of entries that is searched by digest.
   struct ByDigest {
     using is_transparent = void;
-    static const Digest& of(const Digest& digest) { return digest; }
+    static Digest of(const Digest& digest) { return digest; }
     static const Digest& of(const KeyEntry* entry) { return entry->first; }
     std::size_t operator()(const auto& a) const noexcept { return DigestHash{}(of(a)); }
     bool operator()(const auto& a, const auto& b) const noexcept { return of(a) == of(b); }
@@ -53,7 +53,7 @@ class Keys {
   struct ById {
     using is_transparent = void;
     using Rank = std::pair<std::string_view, Digest>;
-    static const Rank& of(const Rank& rank) { return rank; }
+    static Rank of(const Rank& rank) { return rank; }
     static Rank of(const KeyEntry& entry) { return {entry.second.id, entry.first}; }
     bool operator()(const auto& a, const auto& b) const { return of(a) < of(b); }
   };
