@@ -80,7 +80,7 @@ void show_status(const Invocation& invocation) {
     line("blocks", fmt::format("{} in force", status.blocked_sources()));
   }
   for (const auto& each : status.resources()) {
-    const int shift = each.name() == "memory" ? 20 : 0;
+    const int shift = each.name().ends_with("memory") ? 20 : 0;
     line("resource",
          fmt::format("{}: {} of {}{}{}{}", each.name(), each.used() >> shift,
                      each.capacity() >> shift, shift != 0 ? " MiB" : "",

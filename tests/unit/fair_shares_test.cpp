@@ -36,12 +36,14 @@ RC_GTEST_PROP(FairShare, IsTheMostThatAllCanKeepAndStillFit, ()) {
 // 320 descriptors, so the steps of pressure are 10 apart and start at 280.
 class Crowd : public testing::Test {
  protected:
-  Crowd() { ledger.set_capacity({unbounded, 320, unbounded}); }
+  Crowd() { ledger.set_capacity({unbounded, 320, unbounded, unbounded}); }
 
-  Holding& connect(Holder holder, int count, std::string_view name = {}) {
+  Holding& connect(Holder holder, int count, std::string_view name = {}, bool newcomer = false) {
+    Amounts amounts{.connections = 1, .descriptors = 1, .memory = 1};
+    if (newcomer) amounts.mark_as_newcomer();
     for (int i = 0; i < count; ++i) {
       sockets.emplace_back(ledger, Ledger::Socket::Direction::incoming);
-      holdings.emplace_back().assign(ledger, holder, name, {.connections = 1, .descriptors = 1});
+      holdings.emplace_back().assign(ledger, holder, name, amounts);
     }
     return holdings.back();
   }
@@ -90,6 +92,25 @@ TEST_F(Crowd, OneKeyCannotShutOutAnonymousClientsOrOtherKeys) {
   EXPECT_FALSE(loses(visitor));
 }
 
+TEST_F(Crowd, ABurstOfNewcomersOutlastsLighterAnonymousHolders) {
+  for (std::uint64_t source = 10; source < 50; ++source) connect({anonymous, source}, 5);
+  Holding& settled = holdings.back();
+  Holding& known = connect({.key = 1, .known = true}, 70, {}, true);
+  Holding& unknown = connect({.key = 2}, 30, {}, true);
+  EXPECT_TRUE(loses(settled));
+  EXPECT_FALSE(loses(known));
+  EXPECT_FALSE(loses(unknown));
+}
+
+TEST_F(Crowd, AFloodOfNewcomersLosesBeforeOthersDo) {
+  Holding& visitor = connect({anonymous, 1}, 20);
+  Holding& flooder = connect({anonymous, 2}, 280, {}, true);
+  Holding& arrival = connect({anonymous, 3}, 6, {}, true);
+  EXPECT_TRUE(loses(flooder));
+  EXPECT_FALSE(loses(visitor));
+  EXPECT_FALSE(loses(arrival));
+}
+
 TEST_F(Crowd, WhatTakesNoneOfAScarceResourceIsLeftAlone) {
   connect({anonymous, 1}, 300);
   Holding stream;
@@ -124,7 +145,7 @@ TEST_F(Crowd, TheCensusNamesTheHeaviest) {
 
 TEST(LedgerThreads, LeaveNothingBehind) {
   Ledger ledger;
-  ledger.set_capacity({1 << 20, 64, 64});
+  ledger.set_capacity({1 << 20, 64, 64, 1 << 20});
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int thread = 0; thread < 4; ++thread) {

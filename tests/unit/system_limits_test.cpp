@@ -34,9 +34,11 @@ TEST_F(Machine, AContainerOfCgroupVersion1HasItsLimitAtTheRoot) {
   write("proc/self/cgroup", "5:cpu,cpuacct:/docker/ab\n4:memory:/docker/ab\n0::/\n");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
   write("proc/sys/net/ipv4/ip_local_port_range", "40000\t40099\n");
+  write("proc/sys/net/ipv4/tcp_mem", "10\t20\t30\n");
   const SystemLimits limits = SystemLimits::read(root.path());
   EXPECT_EQ(limits.cgroup_memory, 4000);
   EXPECT_EQ(limits.ephemeral_ports, 100);
+  EXPECT_EQ(limits.socket_memory, 30 * ::sysconf(_SC_PAGESIZE));
 }
 
 TEST(Capacity, LeavesAReserveOfEverything) {
@@ -44,7 +46,7 @@ TEST(Capacity, LeavesAReserveOfEverything) {
   SystemLimits limits{.machine_memory = 8000 * mib, .descriptors = 4096, .ephemeral_ports = 800};
   const ProcessUsage at_rest{.resident = 24 * mib, .data_size = 224 * mib, .descriptors = 40};
   EXPECT_EQ(capacity_for_clients(limits, at_rest, 2),
-            (PerResource<std::int64_t>{2000 * mib, 4096 - 512 - 40, 1400}));
+            (PerResource<std::int64_t>{2000 * mib, 4096 - 512 - 40, 1400, unbounded}));
   limits.cgroup_memory = 1024 * mib;
   EXPECT_EQ(capacity_for_clients(limits, at_rest, 1)[memory], 500 * mib);
   limits.data_size = 1024 * mib;

@@ -3,15 +3,18 @@
 namespace edgelimit {
 namespace {
 
-// A principal or a known source may hold this many times as much as any other source.
-constexpr std::int64_t customer_factor = 16;
+constexpr std::int64_t mib = 1 << 20;
 
-Holder bounded(Holder holder, const Policy& policy, std::int64_t factor) {
-  constexpr std::int64_t buffered_per_source = 12 << 20;
+// A principal or a known source may hold more than any other source. Anyone may share a known
+// source, and nobody needs many heads of an unusual size, so those it may not.
+Holder bounded(Holder holder, const Policy& policy) {
   if (!policy.enforces()) return holder;
+  const bool principal = holder.kind == Holder::Kind::principal;
+  const bool customer = principal || holder.known;
   const std::int64_t connections = policy.config().shim.max_connections_per_source;
-  if (connections != 0) holder.max_connections = factor * connections;
-  holder.max_buffered = factor * buffered_per_source;
+  if (connections != 0) holder.max_connections = customer ? 16 * connections : connections;
+  holder.max_buffered = customer ? 256 * mib : 64 * mib;
+  holder.max_large_heads = principal ? 64 * mib : 4 * mib;
   return holder;
 }
 
@@ -23,12 +26,12 @@ Holder holder_of(const Address& address, WorkerContext& worker, Instant now) {
   const std::optional<Listed> listed = policy.listed(address, std::chrono::system_clock::now());
   if (listed && listed != Listed::denied) return {Holder::Kind::trusted, source.key};
   const bool known = worker.shared.limiter.sources().is_known(source, now);
-  return bounded({Holder::Kind::anonymous, source.key}, policy, known ? customer_factor : 1);
+  return bounded({.key = source.key, .known = known}, policy);
 }
 
 Holder holder_of(const Principal& principal, const Policy& policy) {
   const Holder holder{Holder::Kind::principal, principal.id.hash};
-  return principal.exempt ? holder : bounded(holder, policy, customer_factor);
+  return principal.exempt ? holder : bounded(holder, policy);
 }
 
 }  // namespace edgelimit

@@ -66,7 +66,7 @@ class Daemon {
       for (HttpThread& worker : workers_) sum += worker.server().open_connections();
       return sum;
     };
-    monitor_ledger_.set_capacity({16 << 20, reserved_descriptors() / 8, unbounded});
+    monitor_ledger_.set_capacity({16 << 20, reserved_descriptors() / 8, unbounded, unbounded});
     open_listeners(config);
     manager_.attach_at_start();
     loop_.watch(signals_.get(), signal_readiness_);
@@ -276,6 +276,7 @@ class Daemon {
 }  // namespace
 
 void run_daemon(const std::function<ConfigSource()>& read_source) {
+  fit_allocator_to_limits();
   Fd signals = take_signals();
   make_room_for_descriptors(signals);
   const ConfigSource source = read_source();

@@ -5,6 +5,10 @@
 
 namespace edgelimit {
 
+// Must be called before any thread is started. Under a limit on the address space, it stops the
+// allocator from reserving 64 MiB or more of that for each thread.
+void fit_allocator_to_limits();
+
 // Keeps the ledger's capacity in step with the limits of the process, which can change while it
 // runs, and gives memory back to the system after a peak. It belongs to the main thread.
 class ResourceKeeper {
@@ -17,7 +21,7 @@ class ResourceKeeper {
   void maintain(std::size_t upstreams, Instant now);
 
  private:
-  void release_memory(std::int64_t held);
+  void release_memory(std::int64_t held, Instant now);
 
   Ledger& ledger_;
   ProcessUsage at_rest_;
@@ -26,6 +30,7 @@ class ResourceKeeper {
   // After an allocation has failed, clients get less than they held then, for a while.
   std::int64_t proven_memory_ = unbounded;
   Instant proven_until_;
+  Instant releasing_until_;
   std::int64_t peak_held_ = 0;
   std::int64_t resident_after_release_ = 0;
 };

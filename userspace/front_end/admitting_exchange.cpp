@@ -70,6 +70,8 @@ Credentials AdmittingExchange::read_credentials(Via via) {
 Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now) {
   Ledger& ledger = worker_.shared.ledger;
   Peer& peer = *client.peer;
+  // It is measured as it will be if it is let in.
+  has_room = peer.identified = true;
   if (principal == nullptr) {
     holding.assign(ledger, holder_of(*admission_request_.address, worker_, now), {}, measure());
   } else {

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/out_of_memory.h"
 #include "http/proxy_protocol.h"
 
 namespace edgelimit {
@@ -10,14 +9,9 @@ namespace {
 
 // Steps before other connections get their turn.
 constexpr int max_steps = 16;
-constexpr Nanos linger_silence = 2s;
-constexpr Nanos linger_total = 30s;
-// A source at its bound may open this many more connections, each for this long, so that a customer
-// who shares its address can still show a credential.
+// A source at its bound may open this many more connections, each briefly, so that a customer who
+// shares its address can still show a credential.
 constexpr std::int64_t max_provisional = 64;
-constexpr Nanos provisional_time = 1s;
-// What a new connection gets for its handshake and first request before it counts as idle.
-constexpr Nanos newcomer_time = 1s;
 
 }  // namespace
 
@@ -47,15 +41,6 @@ Connection::~Connection() {
     unless_out_of_memory([this] { channel_.service.strike(channel_.peer); });
 }
 
-template <class Work>
-void Connection::guarded(const Work& work) {
-  if (unless_out_of_memory(work)) return;
-  channel_.ledger.count_failed_allocation(loop().now());
-  ended_by_us_ = true;
-  stream_.reset_on_close();
-  end();
-}
-
 void Connection::run() {
   if (!std::exchange(started_, true)) owner_.on_started();
   guarded([this] { take_turn(); });
@@ -83,6 +68,8 @@ bool Connection::step() {
       return serve();
     case Stage::lingering:
       return linger();
+    case Stage::closing:
+      return stream_.failed() && end();
     case Stage::ended:
       break;
   }
@@ -92,7 +79,7 @@ bool Connection::step() {
 bool Connection::arrive() {
   Peer& peer = channel_.peer;
   if (!peer.shared || !channel_.service.expects_proxy_header()) return accept_peer();
-  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
+  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure());
   stage_ = Stage::proxy_header;
   return true;
 }
@@ -121,7 +108,7 @@ bool Connection::accept_peer() {
   Peer& peer = channel_.peer;
   if (!channel_.service.accept_peer(peer)) return end();
   stage_ = Stage::handshake;
-  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure(0));
+  peer.holding.assign(channel_.ledger, channel_.service.holder_of(peer), {}, measure());
   peer.provisional = peer.holding.has_too_many_connections();
   if (peer.holding.holder_total().connections >
       peer.holding.holder().max_connections + max_provisional) {
@@ -180,7 +167,8 @@ void Connection::look_for_stray_proxy_header(std::string_view first_bytes) {
 bool Connection::serve() {
   using enum Channel::Close;
   if (stream_.failed()) return end();
-  bool progress = channel_.close == no && stream_.read(channel_.in);
+  const std::size_t read_limit = channel_.read_limit;
+  bool progress = channel_.close == no && stream_.read(channel_.in, read_limit);
   if (progress && !std::exchange(has_input_, true)) look_for_stray_proxy_header(channel_.in.view());
   channel_.hung_up = stream_.hung_up();
   channel_.input_ended = stream_.ended();
@@ -190,11 +178,12 @@ bool Connection::serve() {
     stream_.reset_on_close();
     return end();
   }
-  if (channel_.close == no || !channel_.out.empty()) return progress || stream_.failed();
+  if (channel_.close == no || !channel_.out.empty())
+    return progress || stream_.failed() || channel_.read_limit > read_limit;
 
   session_.reset();
   if (channel_.close == after_draining_input || channel_.peer.tls) stream_.finish_writing();
-  if (channel_.close != after_draining_input) return end();
+  if (channel_.close != after_draining_input) return close_when_sent();
   stage_ = Stage::lingering;
   stage_since_ = progress_at_ = loop().now();
   return true;
@@ -202,116 +191,26 @@ bool Connection::serve() {
 
 bool Connection::linger() {
   channel_.in.clear();
-  if (stream_.ended()) return end();
+  if (stream_.ended()) return close_when_sent();
   if (!stream_.read(channel_.in)) return false;
   progress_at_ = loop().now();
   return true;
 }
 
-bool Connection::end() {
-  stage_ = Stage::ended;
+// The kernel would go on holding what the peer has not taken, for minutes and in nobody's name. So
+// unless that is little, the socket stays open and accounted for until it has been sent.
+bool Connection::close_when_sent() {
+  if (stream_.failed() || !stream_.has_unsent(negligible_output)) return end();
+  stream_.finish_writing();
+  channel_.in.clear();
+  stage_ = Stage::closing;
+  progress_at_ = loop().now();
   return false;
 }
 
-Amounts Connection::measure(std::size_t session_bytes) const {
-  const Peer& peer = channel_.peer;
-  const bool shaking_hands = stage_ == Stage::handshake && peer.tls;
-  const std::int64_t upstream_sockets = peer.keeps_upstream_socket ? 1 : 0;
-  Amounts amounts{.connections = 1,
-                  .handshakes = shaking_hands ? 1 : 0,
-                  .memory = footprint::socket * (1 + upstream_sockets) + stream_.queued_bytes(),
-                  .descriptors = 1 + upstream_sockets,
-                  .ports = upstream_sockets};
-  if (stream_.tls() != nullptr)
-    amounts.memory += shaking_hands ? footprint::tls_handshake : footprint::tls;
-  if (http2_ && session_) amounts.memory += footprint::http2;
-  footprint::add_buffered(amounts,
-                          channel_.in.capacity() + channel_.out.capacity() + session_bytes);
-  return amounts;
-}
-
-void Connection::account() {
-  const Instant now = loop().now();
-  const std::size_t session_bytes = session_ ? session_->account(now) : 0;
-  channel_.in.compact();
-  channel_.out.compact();
-  if (const auto eviction = footprint::resize(channel_.peer.holding, measure(session_bytes), now))
-    channel_.evicted = eviction;
-  if (channel_.evicted) evict();
-}
-
-// A reset frees the kernel's queues too, and shows that an answer is not whole.
-void Connection::evict() {
-  const unsigned status = channel_.count(*channel_.evicted, loop().now());
-  const bool backed_up = !channel_.out.empty() || stream_.queued_bytes() != 0;
-  const bool orderly = !session_ || session_->prepare_to_close(status);
-  stream_.flush(channel_.out);
-  if (backed_up || !orderly) stream_.reset_on_close();
-  ended_by_us_ = true;
-  end();
-}
-
-void Connection::reclaim(Loss loss, Instant now) {
-  if (!started_) return;
-  Peer& peer = channel_.peer;
-  const bool in_use =
-      !channel_.out.empty() || stream_.queued_bytes() != 0 || (session_ && !session_->is_idle());
-  Loss its_loss = in_use ? Loss::requests : Loss::idle_connections;
-  if (!channel_.served && now - stage_since_ < newcomer_time) its_loss = Loss::new_connections;
-  if (its_loss != loss && stage_ != Stage::ended) return;
-  guarded([&] {
-    if (stage_ == Stage::ended) return;
-    if (session_) session_->reclaim(now);
-    // A proxy's connection carries other clients' requests.
-    if (!channel_.evicted && !(peer.shared && in_use)) {
-      const Pressure least =
-          loss == Loss::new_connections ? Pressure::principals_only : Pressure::reclaiming;
-      if (const auto scarce = peer.holding.unfair_use(least, now)) channel_.evicted = {scarce};
-    }
-    if (channel_.evicted) evict();
-  });
-  if (stage_ == Stage::ended) owner_.release(*this);
-}
-
-void Connection::sweep(Instant now) {
-  if (stage_ == Stage::ended) return;
-  guarded([&] {
-    const bool queues_changed = stream_.measure_queues();
-    enforce_timeouts(now);
-    if (stage_ != Stage::ended && (queues_changed || (session_ && !session_->is_idle()))) account();
-  });
-  if (stage_ != Stage::ended) return;
-  set_lane(Lane::first);
-  wake();
-}
-
-void Connection::enforce_timeouts(Instant now) {
-  const Timeouts timeouts = channel_.service.timeouts();
-  bool overdue = false;
-  if (stage_ == Stage::lingering) {
-    overdue = now - progress_at_ > linger_silence ||
-              now - stage_since_ > (channel_.abused ? linger_silence : linger_total);
-  } else if (stage_ == Stage::serving) {
-    const std::uint64_t before = acknowledged_;
-    if (!channel_.out.empty()) acknowledged_ = stream_.acknowledged();
-    if (channel_.out.empty() || acknowledged_ != before) progress_at_ = now;
-    overdue = now - progress_at_ > timeouts.send;
-    channel_.abused |= overdue;
-    if (channel_.close == Channel::Close::no && session_->sweep(now, timeouts)) wake();
-  } else {
-    overdue = now - stage_since_ > (channel_.peer.shared ? timeouts.idle : timeouts.head);
-  }
-  if (overdue) {
-    if (!channel_.out.empty()) stream_.reset_on_close();
-    end();
-  } else if (channel_.peer.provisional && !channel_.served &&
-             now - stage_since_ > provisional_time) {
-    channel_.peer.holding.refresh();
-    channel_.peer.provisional = channel_.peer.holding.has_too_many_connections();
-    if (!channel_.peer.provisional) return;
-    channel_.evicted.emplace();
-    evict();
-  }
+bool Connection::end() {
+  stage_ = Stage::ended;
+  return false;
 }
 
 void Connection::drain() {

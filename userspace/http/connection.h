@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/out_of_memory.h"
 #include "http/session.h"
 #include "net/stream.h"
 
@@ -42,7 +43,7 @@ class Connection final : public Task {
   boost::intrusive::list_member_hook<> owner_hook;
 
  private:
-  enum class Stage : std::uint8_t { arrived, proxy_header, handshake, serving, lingering, ended };
+  enum class Stage : std::uint8_t { arrived, proxy_header, handshake, serving, lingering, closing, ended };
 
   void run() override;
   void take_turn();
@@ -58,16 +59,25 @@ class Connection final : public Task {
   void look_for_stray_proxy_header(std::string_view first_bytes);
   bool serve();
   bool linger();
+  bool close_when_sent();
   bool end();
+
+  // In connection_upkeep.cpp.
+  bool is_newcomer() const;
+  bool is_overdue(Instant now);
+  void add_backlog(Amounts& amounts, std::size_t session_bytes) const;
   void enforce_timeouts(Instant now);
-  Amounts measure(std::size_t session_bytes) const;
+  Amounts measure() const;
   void account();
   void evict();
+
+  static constexpr std::uint64_t negligible_output = 8 << 10;
 
   Owner& owner_;
   Ledger::Socket counted_;
   Stream stream_;
   Channel channel_;
+  Holding backlog_;  // on a proxy's HTTP/1 connection, what is buffered for the latest client
   std::shared_ptr<const TlsServer> tls_;  // during the handshake
   std::unique_ptr<Session> session_;
   Instant stage_since_;
@@ -80,5 +90,14 @@ class Connection final : public Task {
   bool http2_ = false;
   bool ended_by_us_ = false;  // so its peer gets no strike for having sent no request
 };
+
+template <class Work>
+void Connection::guarded(const Work& work) {
+  if (unless_out_of_memory(work)) return;
+  channel_.ledger.count_failed_allocation(loop().now());
+  ended_by_us_ = true;
+  stream_.reset_on_close();
+  end();
+}
 
 }  // namespace edgelimit

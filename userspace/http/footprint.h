@@ -12,12 +12,19 @@ constexpr std::int64_t tls = 16 << 10;
 constexpr std::int64_t tls_handshake = 64 << 10;
 constexpr std::int64_t http2 = 28 << 10;
 constexpr std::int64_t http2_frame = 1 << 10;  // one that waits to be sent
+// Browsers' heads are smaller than this, even with many cookies.
+constexpr std::int64_t ordinary_head = 12 << 10;
 
 // Adds the memory of heads and buffers. The first 4 KiB are part of the figures above, so an
 // ordinary request leaves the ledger alone from its start to its end.
 inline void add_buffered(Amounts& amounts, std::size_t bytes) {
   amounts.buffered = std::max<std::int64_t>(static_cast<std::int64_t>(bytes) - (4 << 10), 0);
   amounts.memory += amounts.buffered;
+}
+
+inline void add_queued(Amounts& amounts, std::int64_t bytes) {
+  amounts.socket_memory += bytes;
+  amounts.memory += bytes;
 }
 
 // The most of a body to keep in one buffer for this holder.

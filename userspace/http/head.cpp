@@ -152,7 +152,7 @@ Head::Slice Head::keep(std::string_view text) {
 }
 
 void Head::grow(std::size_t size) {
-  text_.resize(std::bit_ceil(size));
+  text_.resize(size <= 2048 ? std::bit_ceil(size) : size + 512);
 }
 
 }  // namespace edgelimit

@@ -79,7 +79,7 @@ class Head {
   std::size_t size() const { return entries_.size(); }
   std::size_t bytes() const { return used_; }
   // The memory that it holds.
-  std::size_t capacity() const { return text_.size() + entries_.capacity() * sizeof(Entry); }
+  std::size_t capacity() const { return text_.capacity() + entries_.capacity() * sizeof(Entry); }
   Field operator[](std::size_t index) const {
     const Entry& entry = entries_[index];
     return {entry.header, view(entry.name), view(entry.value)};

@@ -65,6 +65,10 @@ class Http1Session final : public Session {
 
   std::size_t account(Instant now) override {
     if (exchange_ && !channel_.evicted) channel_.evicted = exchange_->account(now);
+    note_client();
+    // Only ever lowered here. `parse` and `end_request` raise it, in time for the next read.
+    if (started_ && (channel_.in.empty() || body_room() == 0))
+      channel_.read_limit = std::min(channel_.read_limit, footprint::piece_for(exchange_->holding));
     return 0;
   }
 
@@ -84,6 +88,11 @@ class Http1Session final : public Session {
   }
 
  private:
+  void note_client() {
+    if (channel_.peer.shared && started_ && exchange_->holding.has_holder())
+      channel_.latest_client = exchange_->holding.holder();
+  }
+
   bool begin_request(Instant now) {
     Buffer& in = channel_.in;
     while (in.view().starts_with("\r\n")) {
@@ -131,6 +140,9 @@ class Http1Session final : public Session {
     const std::size_t before = body.size();
     const auto result = parser_.parse(channel_.in, body_room());
     exchange_->client.received += body.size() - before;
+    // It is waiting for the rest of a head, a chunk's head or the trailers.
+    if (result == RequestParser::Result::need_more && !channel_.in.empty() && body_room() != 0)
+      channel_.read_limit = Buffer::high_water;
     if (result == RequestParser::Result::malformed) fail(400);
     if (result == RequestParser::Result::too_large) fail(parser_.has_head() ? 400 : 431);
     return result != RequestParser::Result::need_more;
@@ -238,6 +250,8 @@ class Http1Session final : public Session {
   }
 
   bool end_request(Instant now) {
+    note_client();
+    channel_.read_limit = Buffer::high_water;
     if (closing_ || draining_) {
       const bool all_read =
           exchange_->request.ended && channel_.in.empty() && !parser_.keeps_alive();

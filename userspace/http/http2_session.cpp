@@ -354,8 +354,12 @@ class Http2Session final : public Session {
 
   // For a request that is still being identified, or whose refusal the client has not taken.
   static bool may_wait_without_room(Exchange& exchange, Instant now) {
-    return !exchange.holding.is_over_bound() &&
-           !(exchange.response.ended && exchange.holding.unfair_use(Pressure::refusing, now));
+    // A few may wait whatever their source holds, since they may prove to be a customer's.
+    constexpr std::int64_t room_for_a_few = 2 << 20;
+    Holding& holding = exchange.holding;
+    if (exchange.response.ended)
+      return !holding.is_over_bound() && !holding.unfair_use(Pressure::refusing, now);
+    return !holding.is_over_bound() || holding.holder_total().newcomers_memory <= room_for_a_few;
   }
 
   // The client may never give window for a body, so it gets only the head of the answer.
@@ -472,7 +476,7 @@ class Http2Session final : public Session {
       nghttp2_session_consume_stream(session_.get(), stream.id, taken - stream.credited);
       stream.credited = taken;
     }
-    if (taken > stream_window && wide_streams_ < max_wide_streams &&
+    if (taken > stream_window && wide_streams_ < max_wide_streams && !exchange.holding.should_economise() &&
         !std::exchange(stream.wide, true)) {
       ++wide_streams_;
       nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, stream.id,

@@ -120,7 +120,11 @@ void Server::sweep() {
   sweep_timer_.wake_at(now + std::clamp<Nanos>(connections_.size() * 20us, sweep_interval, 1s));
   if (drain_deadline_ && now > *drain_deadline_) loop_.stop();
   for (Connection& connection : connections_) connection.sweep(now);
-  for (HttpService* service : services_) service->sweep(now);
+  for (HttpService* service : services_) {
+    service->sweep(now);
+    service->shrink_spares();
+  }
+  Buffer::shrink_pool();
 }
 
 }  // namespace edgelimit

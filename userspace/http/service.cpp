@@ -37,6 +37,8 @@ Amounts Exchange::measure() const {
   Amounts amounts{.connections = counts ? 1 : 0, .memory = footprint::request};
   const std::size_t extra = measure_extras(amounts);
   footprint::add_buffered(amounts, request.capacity() + response.capacity() + extra);
+  amounts.large_heads = std::max<std::int64_t>(static_cast<std::int64_t>(request.head.bytes()) - footprint::ordinary_head, 0);
+  if (!has_room && !response.ended) amounts.mark_as_newcomer();
   return amounts;
 }
 
@@ -57,6 +59,11 @@ HttpService::Lease HttpService::open(Peer& peer, Wakeable& connection) {
   spare_.pop_back();
   exchange->client = {.peer = &peer, .connection = &connection};
   return exchange;
+}
+
+// A sixteenth at a time, so that what a peak has left goes in seconds and a busy worker misses none.
+void HttpService::shrink_spares() {
+  spare_.resize(spare_.size() * 15 / 16);
 }
 
 // An exchange whose `finish` was cut short is in no state to serve again.

@@ -30,6 +30,7 @@ struct Peer {
   Holding holding{};        // the connection's own, apart from its requests'
   // Its source had too many connections already. It may stay if its first request is a principal's.
   bool provisional = false;
+  bool identified = false;  // one of its requests has been found to be a principal's, or anonymous
   bool keeps_upstream_socket = false;  // `service_state` holds one open
 };
 
@@ -148,6 +149,7 @@ class HttpService {
   // Something is scarce: closes the sockets that it keeps only for speed.
   virtual void release_spare_sockets() {}
 
+  void shrink_spares();
   // An exchange for one request. Destroying the lease finishes it, and keeps it for reuse.
   Lease open(Peer& peer, Wakeable& connection);
 

@@ -42,6 +42,10 @@ void Buffer::move_to_new_block(std::size_t capacity) {
   end_ = held;
 }
 
+void Buffer::shrink_pool() {
+  for (const std::size_t kept = pooled * 15 / 16; pooled > kept;) pool[--pooled].reset();
+}
+
 void Buffer::release() noexcept {
   Block block(data_);
   if (capacity_ == block_size && pooled < max_pooled) pool[pooled++] = std::move(block);

@@ -57,6 +57,9 @@ class Buffer {
     if (data_ != nullptr) release();
   }
 
+  // Frees a sixteenth of this thread's unused memory.
+  static void shrink_pool();
+
  private:
   void make_room(std::size_t bytes);
   void move_to_new_block(std::size_t capacity);

@@ -133,7 +133,8 @@ std::string Stream::failure() const {
 std::uint64_t Stream::acknowledged() const {
   int queued = 0;
   ::ioctl(fd_.get(), SIOCOUTQ, &queued);
-  return sent_ - static_cast<std::uint64_t>(queued);
+  // A FIN counts as a byte there.
+  return sent_ - std::min(sent_, static_cast<std::uint64_t>(queued));
 }
 
 bool Stream::measure_queues() {

@@ -36,13 +36,14 @@ class Holding {
   // The holder is past one of its own bounds, and this would add to that.
   bool is_over_bound() const {
     return (amounts_.connections != 0 && has_too_many_connections()) ||
+           (amounts_.large_heads != 0 && holder_total_.large_heads > holder_.max_large_heads) ||
            holder_total_.buffered > holder_.max_buffered;
   }
   // What was let in under the bound may grow afterwards, but only this far.
   bool is_far_over_bound() const { return holder_total_.buffered > 2 * holder_.max_buffered; }
   // Bodies should move in small pieces, which is slower but keeps the holder inside its bound.
   bool should_economise() const {
-    return ledger_ != nullptr && (holder_total_.buffered > holder_.max_buffered / 4 ||
+    return ledger_ != nullptr && (holder_total_.buffered > holder_.max_buffered / 8 ||
                                   ledger_->pressure(Resource::memory) != Pressure::none);
   }
   void refresh() {

@@ -1,9 +1,6 @@
 #include "resources/ledger.h"
 
-#include <numeric>
-
 #include "base/digest.h"
-#include "resources/fair_share.h"
 
 namespace edgelimit {
 namespace {
@@ -16,10 +13,6 @@ std::uint64_t scramble(std::uint64_t bits) {
   bits = (bits ^ bits >> 32) * odd;
   bits = (bits ^ bits >> 29) * odd;
   return bits ^ bits >> 32;
-}
-
-std::int64_t sum_of(const std::vector<std::int64_t>& values) {
-  return std::reduce(values.begin(), values.end());
 }
 
 }  // namespace
@@ -39,7 +32,7 @@ void Ledger::Socket::count(std::int64_t change) {
 }
 
 Ledger::Ledger() : secret_(DigestHash{}(random_digest())) {
-  set_capacity({unbounded, unbounded, unbounded});
+  set_capacity({unbounded, unbounded, unbounded, unbounded});
 }
 
 void Ledger::set_capacity(const PerResource<std::int64_t>& capacity) {
@@ -69,6 +62,7 @@ Amounts Ledger::change(const Holder& holder, std::string_view name, int holdings
     account.name_size =
         static_cast<std::uint8_t>(name.copy(account.name.data(), account.name.size()));
   }
+  if (holdings > 0) account.known = holder.known;
   account.holdings += holdings;
   account.amounts.replace(before, after);
   const Amounts total = account.amounts;
@@ -76,22 +70,19 @@ Amounts Ledger::change(const Holder& holder, std::string_view name, int holdings
   shard.memory_not_in_total += after.memory - before.memory;
   if (std::abs(shard.memory_not_in_total) >= least_change_of_total)
     used_[Resource::memory].fetch_add(std::exchange(shard.memory_not_in_total, 0), relaxed);
+  if (after.socket_memory != before.socket_memory)
+    used_[Resource::socket_memory].fetch_add(after.socket_memory - before.socket_memory, relaxed);
   return total;
 }
 
-std::int64_t Ledger::share_of(Holder::Kind kind, Resource resource, Instant now) {
-  if (now >= shares_good_until_.load()) {
-    const std::scoped_lock lock(shares_mutex_);
-    if (now >= shares_good_until_.load()) work_out_shares(now);
-  }
-  return (kind == Holder::Kind::anonymous ? anonymous_shares_ : other_shares_)[resource].load();
+Shares Ledger::shares_of(Resource resource, Instant now) {
+  const std::scoped_lock lock(shares_mutex_);
+  if (now >= shares_good_until_) work_out_shares(now);
+  return shares_[resource];
 }
 
-// Anonymous holders get what the others leave, but at least a quarter: otherwise anyone with a key
-// could shut them all out.
 void Ledger::work_out_shares(Instant now) {
-  PerResource<std::vector<std::int64_t>> anonymous;
-  PerResource<std::vector<std::int64_t>> others;
+  PerResource<std::vector<Use>> uses;
   std::int64_t accounts = 0;
   for (Shard& shard : shards_) {
     const std::scoped_lock lock(shard.mutex);
@@ -99,18 +90,14 @@ void Ledger::work_out_shares(Instant now) {
       const Account& account = entry.second;
       ++accounts;
       for (const Resource resource : all_resources) {
-        (account.kind == Holder::Kind::anonymous ? anonymous : others)[resource].push_back(
-            account.amounts[resource]);
+        if (account.amounts[resource] == 0) continue;
+        uses[resource].push_back({account.kind, account.known, account.amounts[resource],
+                                  account.amounts.of_newcomers(resource)});
       }
     }
   }
-  for (const Resource resource : all_resources) {
-    const std::int64_t room = 28 * steps_[resource].load(relaxed);
-    const std::int64_t anonymous_room = std::max(room - sum_of(others[resource]), room / 4);
-    const std::int64_t others_room = room - std::min(sum_of(anonymous[resource]), room / 4);
-    anonymous_shares_[resource] = fair_share(std::move(anonymous[resource]), anonymous_room);
-    other_shares_[resource] = fair_share(std::move(others[resource]), others_room);
-  }
+  for (const Resource resource : all_resources)
+    shares_[resource] = Shares::among(uses[resource], 28 * steps_[resource].load(relaxed));
   // The more holders there are, the less often, so that this never takes more than a few percent.
   shares_good_until_ = now + std::max<Nanos>(2ms, accounts * 5us);
 }

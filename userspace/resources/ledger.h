@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "resources/amounts.h"
+#include "resources/fair_share.h"
 
 namespace edgelimit {
 
@@ -80,8 +80,9 @@ class Ledger {
   }
   // The pressure on the scarcest resource.
   Pressure pressure() const {
-    return std::max(
-        {pressure(Resource::memory), pressure(Resource::descriptors), pressure(Resource::ports)});
+    Pressure highest = Pressure::none;
+    for (const Resource resource : all_resources) highest = std::max(highest, pressure(resource));
+    return highest;
   }
   Resource scarcest() const;
 
@@ -103,8 +104,9 @@ class Ledger {
     Amounts amounts;
     std::int64_t holdings = 0;
     Holder::Kind kind = Holder::Kind::anonymous;
+    bool known = false;
     std::uint8_t name_size = 0;
-    std::array<char, 46> name;
+    std::array<char, 45> name;
   };
 
   // The identity hash, since the map's keys have been hashed with a secret already.
@@ -123,7 +125,7 @@ class Ledger {
   // total. Only a new one can throw.
   Amounts change(const Holder& holder, std::string_view name, int holdings, const Amounts& before,
                  const Amounts& after);
-  std::int64_t share_of(Holder::Kind kind, Resource resource, Instant now);
+  Shares shares_of(Resource resource, Instant now);
   void work_out_shares(Instant now);
 
   static constexpr std::size_t shard_count = 64;
@@ -134,9 +136,8 @@ class Ledger {
   std::array<Shard, shard_count> shards_;
 
   std::mutex shares_mutex_;
-  std::atomic<Instant> shares_good_until_{};
-  PerResource<std::atomic<std::int64_t>> anonymous_shares_{};
-  PerResource<std::atomic<std::int64_t>> other_shares_{};
+  Instant shares_good_until_;
+  PerResource<Shares> shares_{};
 
   PerResource<std::atomic<std::uint64_t>> refusals_{};
   PerResource<std::atomic<Instant>> scarce_until_{};

@@ -68,6 +68,10 @@ SystemLimits SystemLimits::read(const fs::path& root) {
   std::int64_t last = 0;
   if (std::ifstream(root / "proc/sys/net/ipv4/ip_local_port_range") >> first >> last)
     limits.ephemeral_ports = last - first + 1;
+  // A network namespace does not show the host's limit, which by default is 3/32 of the memory.
+  limits.socket_memory = limits.machine_memory * 3 / 32;
+  if (std::ifstream(root / "proc/sys/net/ipv4/tcp_mem") >> first >> first >> last)
+    limits.socket_memory = last * ::sysconf(_SC_PAGESIZE);
   return limits;
 }
 
@@ -105,7 +109,7 @@ PerResource<std::int64_t> capacity_for_clients(const SystemLimits& limits,
   const std::int64_t ports = std::min<std::int64_t>(limits.ephemeral_ports, 1 << 16) * 7 / 8;
   return {std::max(std::min(ours / 2, limits.machine_memory / 4), least_memory),
           limits.descriptors - reserved_descriptors(limits.descriptors) - at_rest.descriptors,
-          ports * std::max<std::int64_t>(static_cast<std::int64_t>(upstreams), 1)};
+          ports * std::max<std::int64_t>(static_cast<std::int64_t>(upstreams), 1), limits.socket_memory};
 }
 
 }  // namespace edgelimit

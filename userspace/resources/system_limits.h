@@ -14,6 +14,7 @@ struct SystemLimits {
   std::int64_t data_size = unbounded;
   std::int64_t descriptors = unbounded;
   std::int64_t ephemeral_ports = unbounded;
+  std::int64_t socket_memory = unbounded;
 
   // `root` holds proc and sys. What cannot be read is taken to be no limit.
   static SystemLimits read(const std::filesystem::path& root = "/");

@@ -141,7 +141,7 @@ bool ProxyExchange::carry_on() {
 // A request counts for the upstream's socket from its start, so that it is refused, if it must be,
 // before it has spent a permit.
 std::size_t ProxyExchange::measure_extras(Amounts& amounts) const {
-  if (stage_ != Stage::over && !response.ended) amounts.descriptors = amounts.ports = 1;
+  if (has_room && stage_ != Stage::over && !response.ended) amounts.descriptors = amounts.ports = 1;
   return AdmittingExchange::measure_extras(amounts) + call_.measure(amounts);
 }
 

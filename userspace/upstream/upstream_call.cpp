@@ -146,7 +146,8 @@ void UpstreamCall::wait_for(Resource resource) {
 
 std::size_t UpstreamCall::measure(Amounts& amounts) const {
   if (!link_) return wire_.capacity();
-  amounts.memory += link_->stream.queued_bytes() + (link_->backend->url.tls ? footprint::tls : 0);
+  footprint::add_queued(amounts, link_->stream.queued_bytes());
+  if (link_->backend->url.tls) amounts.memory += footprint::tls;
   return wire_.capacity() + link_->in.capacity();
 }
 
