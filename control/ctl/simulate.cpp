@@ -72,7 +72,7 @@ std::vector<std::string> notes_on(const Simulation::Result& result) {
   if (result.with_host == 0 && result.needs_host)
     notes.emplace_back("the log has no hosts, so rules that match on host match nothing");
   for (const Simulation::RuleResult& each : result.rules) {
-    if (!takes_cost(each.rule->limit.kind))
+    if (!spends_permits(each.rule->limit.kind))
       notes.push_back(
           fmt::format("{} is not simulated: it depends on how responses flow", each.rule->name));
     if (each.forgot_clients)

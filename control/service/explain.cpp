@@ -80,7 +80,7 @@ void describe_rules(const Admission& admission, api::Explanation& reply) {
         (demand.reading.admits ? demand.reading.delay : demand.reading.retry_after) / 1ms));
     rule.set_scope(demand.rule->fleet ? "fleet" : "node");
     if (demand.rule->fleet && !demand.settled) rule.set_scope("this node's share");
-    rule.set_doors(needs_shim(*demand.rule) ? "shim only" : "shim, hooks");
+    rule.set_doors(hooks_can_count(*demand.rule) ? "shim, hooks" : "shim only");
     if (demand.role == Role::attempt) rule.set_doors("shim; hooks only refuse");
     if (demand.undecided) {
       reply.add_notes(fmt::format("rule {} has no room until attempts in progress end",
@@ -155,7 +155,7 @@ api::Explanation explain(BlockingAdmission& blocking, const api::ExplainRequest&
   if (admission.plan().route != nullptr) reply.set_route(admission.plan().route->name.text);
   if (address) describe_source(admission, blocking.worker.shared.limiter.sources(), reply);
   if (!address && std::ranges::any_of(admission.plan().demands, [](const Demand& each) {
-        return each.rule->key.has(KeyPart::source);
+        return each.rule->key.has(key_parts::source);
       })) {
     reply.add_notes("a rule counts by source; give --source to see that counter");
   }

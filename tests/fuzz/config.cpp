@@ -30,9 +30,9 @@ void fuzz(std::string_view input) {
   for (const Rule* rule : policy.rules()) {
     if (rule->home != Home::rules || rule->dry_run) continue;
     Rig rig;
-    const std::uint32_t all = takes_cost(rule->limit.kind) ? rule->limit.permits : 1;
+    const std::uint32_t all = spends_permits(rule->limit.kind) ? rule->limit.permits : 1;
     require(rig.ask(*rule, all).admitted(), "a fresh client may spend the whole limit");
-    if (!takes_cost(rule->limit.kind)) continue;
+    if (!spends_permits(rule->limit.kind)) continue;
     const Answer refusal = rig.ask(*rule);
     require(!refusal.admitted(), "and no more");
     require(rig.peek(*rule, refusal.wait).admitted(), "it is admitted after its wait");

@@ -17,6 +17,12 @@ inline Facts client(std::uint32_t number) {
   return anonymous(Address::from_ipv4(&octets));
 }
 
+inline KeyParts key_of(std::initializer_list<std::string_view> names) {
+  KeyParts key;
+  for (const std::string_view name : names) key.add(KeyPart::parse(name));
+  return key;
+}
+
 inline Rule rule_of(Kind kind, std::uint32_t permits, Nanos window = 1min,
                     std::string name = "rule") {
   return {std::move(name),
@@ -24,7 +30,7 @@ inline Rule rule_of(Kind kind, std::uint32_t permits, Nanos window = 1min,
            .permits = permits,
            .window = window,
            .delay = kind == Kind::leaky ? permits - 1 : 0},
-          {KeyPart::source}};
+          key_parts::source};
 }
 
 struct Answer {

@@ -145,7 +145,7 @@ TEST(Format, SizesAndHashesAreThoseOfVersion1) {
   EXPECT_EQ(CounterTable::total_bytes(geometry), 113'246'208U);
   EXPECT_EQ(fingerprint("abc"), 0xeacf018fbf1678baU);
   EXPECT_EQ(el_hash(secret + 1, secret), 0x6636e6cfae721349U);
-  const Rule rule("rule", {.kind = Kind::sliding}, {KeyPart::source, KeyPart::principal});
+  const Rule rule("rule", {.kind = Kind::sliding}, key_of({"source", "principal"}));
   const Principal principal{Name("abc")};
   Facts facts = client(1);
   facts.principal = &principal;

@@ -29,7 +29,9 @@ bool Admission::make_plan(const Request& request, Now now) {
   const Address address = request.address.value_or(Address{});
   facts_ = {.address = address,
             .source = request.address ? Source::of(address, policy().prefixes()) : Source{},
-            .preflight = request.preflight};
+            .method = request.method,
+            .preflight = request.preflight,
+            .fields = request.fields};
   if (request.address && Penalties(worker_, policy()).denies(address, now.wall))
     return turn_away(request, Action::deny, now);
   // The thread's next request overwrites these, so they must not outlive this call.

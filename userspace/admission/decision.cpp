@@ -6,7 +6,7 @@ namespace {
 const Demand* tightest_of(std::span<const Demand> demands) {
   const Demand* tightest = nullptr;
   for (const Demand& demand : demands) {
-    if (demand.rule->dry_run || !takes_cost(demand.rule->limit.kind) ||
+    if (demand.rule->dry_run || !spends_permits(demand.rule->limit.kind) ||
         demand.role != Role::counted)
       continue;
     const auto rank = [](const Demand& each) {

@@ -96,7 +96,7 @@ bool Identification::take_check() {
   const std::uint32_t per_minute = policy.config().identity.verify.per_minute;
   Rule checks("(checks)",
               {.kind = Kind::leaky, .window = Nanos{1min} / per_minute, .delay = per_minute},
-              {KeyPart::source});
+              key_parts::source);
   checks.ipv4_prefix = policy.unauthenticated_rule().ipv4_prefix;
   checks.ipv6_prefix = policy.unauthenticated_rule().ipv6_prefix;
   checks.failure_statuses = {401};

@@ -16,7 +16,9 @@ std::string_view bare_host(std::string_view host) {
 
 // A hook never sees the response, so it cannot count requests in progress, bytes or failures.
 void adapt_to_hook(std::vector<Demand>& demands) {
-  std::erase_if(demands, [](const Demand& demand) { return !takes_cost(demand.rule->limit.kind); });
+  std::erase_if(demands, [](const Demand& demand) {
+    return !spends_permits(demand.rule->limit.kind) || demand.rule->key.needs() != Needs::head;
+  });
   for (Demand& demand : demands) {
     if (demand.role == Role::attempt) demand.role = Role::onlooker;
   }

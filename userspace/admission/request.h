@@ -48,7 +48,8 @@ struct Request {
   const Principal* vouched = nullptr;
   std::uint32_t cost = 0;       // if not 0, what it takes from every rule
   bool own_connection = false;  // no other client shares it, so it may be held up or closed
-  Room* room = nullptr;         // null if the front end holds nothing for it
+  const RequestFields* fields = nullptr;  // null if the front end has only what is above
+  Room* room = nullptr;                   // null if the front end holds nothing for it
   // A hook's caller will not wait beyond this, so a leaky rule that needs longer refuses.
   std::optional<Instant> act_by{};
   bool explains_hook = false;  // with `Via::explain`: the rules apply as they do to a hook

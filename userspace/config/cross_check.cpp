@@ -60,7 +60,7 @@ class CrossCheck {
     if (!config_.shim.upstream.empty() || !(is_set("hook.listen") || is_set("hook.grpc_listen")))
       return;
     for (const RuleSpec& spec : config_.rules) {
-      if (!needs_shim(spec.rule)) continue;
+      if (hooks_can_count(spec.rule)) continue;
       throw Error(
           "{}: rule {} {}, which needs to see the response. A hook never does, and there is no "
           "shim; remove the rule, or set shim.upstream",

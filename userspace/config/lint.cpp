@@ -156,11 +156,7 @@ class Linter {
                            (limit.kind == Kind::fixed && limit.window == rule.limit.window &&
                             outer == inner && other.rule.key == rule.key)));
     if (!tighter) return false;
-    for (std::size_t part = 0; part < key_part_names.size(); ++part) {
-      if (other.rule.key.has(static_cast<KeyPart>(part)) &&
-          !rule.key.has(static_cast<KeyPart>(part)))
-        return false;
-    }
+    if (!rule.key.includes(other.rule.key)) return false;
     return other.rule.ipv4_prefix <= rule.ipv4_prefix &&
            other.rule.ipv6_prefix <= rule.ipv6_prefix &&
            (!outer.authenticated || outer.authenticated == inner.authenticated) &&
@@ -180,11 +176,12 @@ class Linter {
     };
     std::uint32_t most = config_.limits.authenticated_per_minute;
     for (const Override& each : config_.overrides) most = std::max(most, each.per_minute);
-    const bool by_source = (rule.key.has(KeyPart::source) || rule.key.has(KeyPart::principal)) &&
-                           rule.ipv4_prefix >= config_.clients.ipv4_prefix &&
-                           rule.ipv6_prefix >= config_.clients.ipv6_prefix;
+    const bool by_source =
+        (rule.key.has(key_parts::source) || rule.key.has(key_parts::principal)) &&
+        rule.ipv4_prefix >= config_.clients.ipv4_prefix &&
+        rule.ipv6_prefix >= config_.clients.ipv6_prefix;
     return (spec.match.authenticated == false ||
-            (rule.key.has(KeyPart::principal) && below(Kind::sliding, most))) &&
+            (rule.key.has(key_parts::principal) && below(Kind::sliding, most))) &&
            (spec.match.authenticated == true ||
             (by_source && below(Kind::fixed, config_.limits.unauthenticated_per_minute)));
   }
@@ -204,7 +201,7 @@ class Linter {
     } else if (default_policy_outranks(spec)) {
       say("can never trip: the default policy always refuses first");
     }
-    if (spec.rule.key.has(KeyPart::host) && spec.match.hosts.empty() &&
+    if (spec.rule.key.has(key_parts::host) && spec.match.hosts.empty() &&
         config_.limits.hosts.empty()) {
       say("is keyed by host, but hosts that are not in limits.hosts share one counter");
     }
@@ -226,7 +223,7 @@ std::vector<std::string> problems_in(const Config& config) {
   std::vector<std::string> problems;
   if (config.hook.listen.empty() && config.hook.grpc_listen.empty()) return problems;
   for (const RuleSpec& spec : config.rules) {
-    if (!needs_shim(spec.rule)) continue;
+    if (hooks_can_count(spec.rule)) continue;
     problems.push_back(fmt::format(
         "{}: rule {} counts {} through the shim only, because a hook never sees the response; "
         "remove the rule, or send its requests through the shim and turn off {}",

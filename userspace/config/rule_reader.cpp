@@ -137,7 +137,7 @@ void read_counting(const Entry& table, Rule& rule) {
   constexpr std::array<std::string_view, 2> counted{"requests", "failures"};
   const auto count = table.find("count");
   if (count && count->choice(counted) == 1) {
-    if (!takes_cost(rule.limit.kind))
+    if (!spends_permits(rule.limit.kind))
       count->fail("only a fixed, sliding, leaky or quota rule can count failures");
     rule.failure_statuses = {401, 403};
   }
@@ -155,7 +155,7 @@ void read_counting(const Entry& table, Rule& rule) {
 void read_scope(const Entry& table, const Config& config, Rule& rule) {
   if (const auto scope = table.find("scope")) {
     rule.fleet = static_cast<Scope>(scope->choice(scope_names)) == Scope::fleet;
-    if (rule.fleet && !takes_cost(rule.limit.kind)) {
+    if (rule.fleet && !spends_permits(rule.limit.kind)) {
       scope->fail("only a fixed, sliding, leaky or quota rule can span the fleet");
     }
     if (rule.fleet && config.fleet.redis.empty())
@@ -182,7 +182,7 @@ bool is_charged_under(const Match& match, const Config& config, std::size_t inde
 }
 
 void check_costs(const Entry& table, const RuleSpec& spec, const Config& config) {
-  if (!takes_cost(spec.rule.limit.kind)) return;
+  if (!spends_permits(spec.rule.limit.kind)) return;
   for (std::size_t i = 0; i < config.routes.size(); ++i) {
     const Route& route = config.routes[i];
     if (route.cost > spec.rule.limit.permits && is_charged_under(spec.match, config, i)) {
@@ -201,8 +201,7 @@ RuleSpec read_rule(const Entry& table, const Config& config) {
   const auto name = table.find("name");
   RuleSpec spec{
       {name ? name->read(parse_plain_name) : fmt::format("rule-{}", config.rules.size() + 1),
-       read_limit(table),
-       {KeyPart::principal}},
+       read_limit(table), key_parts::principal},
       {},
       table.where()};
   Rule& rule = spec.rule;
@@ -210,7 +209,7 @@ RuleSpec read_rule(const Entry& table, const Config& config) {
   if (const auto key = table.find("key")) {
     rule.key = {};
     for (const Entry& part : key->items())
-      rule.key.add(static_cast<KeyPart>(part.choice(key_part_names)));
+      rule.key.add(part.read([](std::string_view text) { return KeyPart::parse(text); }));
   }
   const auto prefix = [&](std::string_view key, std::uint32_t usual, std::uint32_t most) {
     const auto entry = table.find(key);

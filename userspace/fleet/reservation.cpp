@@ -197,7 +197,7 @@ bool RedisReservation::begin(const Facts& facts, std::span<Demand> demands, Inst
 bool RedisReservation::may_ask_though_refused(const Facts& facts, Instant now) {
   static const Rule queries("(questions)",
                             {.kind = Kind::leaky, .permits = 8, .window = 1s, .delay = 7},
-                            {KeyPart::principal});
+                            key_parts::principal);
   Demand demand{&queries, queries.limit.permits};
   Ticket unused;
   fleet_->limiter.decide(facts, {&demand, 1}, {now, {}}, Spend::permits, unused);

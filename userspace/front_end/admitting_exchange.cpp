@@ -37,6 +37,7 @@ void AdmittingExchange::read_request(Via via, std::string_view method, bool trus
                         .preflight = method == "OPTIONS" && head.has(Header::origin) &&
                                      head.has(Header::preflight_method),
                         .credentials = read_credentials(via),
+                        .fields = this,
                         .room = this};
 }
 
@@ -65,6 +66,23 @@ Credentials AdmittingExchange::read_credentials(Via via) {
     shown.api_key = api_keys_ = std::move(keys);
   }
   return shown;
+}
+
+std::vector<std::string_view> AdmittingExchange::header(std::string_view name) const {
+  std::vector<std::string_view> values;
+  for (std::size_t i = 0; i < request.head.size(); ++i) {
+    if (iequals(request.head[i].name, name)) values.push_back(request.head[i].value);
+  }
+  return values;
+}
+
+// A hook's own target is /check. The client's comes in a header.
+std::string_view AdmittingExchange::query() const {
+  const Head& head = request.head;
+  std::string_view target =
+      admission_request_.via == Via::shim ? head.target() : head.get(Header::forwarded_uri);
+  take_until(target, '?');
+  return target;
 }
 
 Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now) {

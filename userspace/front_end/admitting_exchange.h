@@ -7,7 +7,7 @@ namespace edgelimit {
 
 // The part that the shim and the HTTP hook share: an exchange that goes through admission, sits
 // out its delay or hold without a thread, and only then acts on the decision.
-class AdmittingExchange : public Exchange, private Room {
+class AdmittingExchange : public Exchange, private Room, private RequestFields {
  public:
   bool advance() final;
   void finish() override;
@@ -44,6 +44,8 @@ class AdmittingExchange : public Exchange, private Room {
 
   Answer reserve(const Principal* principal, Instant now) final;
   void assign_holder() final;
+  std::vector<std::string_view> header(std::string_view name) const final;
+  std::string_view query() const final;
   Credentials read_credentials(Via via);
   std::function<void()> make_waker();
 

@@ -43,7 +43,15 @@ class Connection final : public Task {
   boost::intrusive::list_member_hook<> owner_hook;
 
  private:
-  enum class Stage : std::uint8_t { arrived, proxy_header, handshake, serving, lingering, closing, ended };
+  enum class Stage : std::uint8_t {
+    arrived,
+    proxy_header,
+    handshake,
+    serving,
+    lingering,
+    closing,
+    ended
+  };
 
   void run() override;
   void take_turn();

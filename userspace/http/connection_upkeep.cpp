@@ -33,7 +33,8 @@ Amounts Connection::measure() const {
 }
 
 void Connection::add_backlog(Amounts& amounts, std::size_t session_bytes) const {
-  footprint::add_buffered(amounts, channel_.in.capacity() + channel_.out.capacity() + session_bytes);
+  footprint::add_buffered(amounts,
+                          channel_.in.capacity() + channel_.out.capacity() + session_bytes);
   footprint::add_queued(amounts, stream_.queued_bytes());
   if (amounts.newcomers_memory != 0) amounts.mark_as_newcomer();
 }
@@ -83,7 +84,8 @@ void Connection::reclaim(Loss loss, Instant now) {
     if (stage_ == Stage::ended) return;
     if (session_) session_->reclaim(now);
     // A proxy's connection that is in use goes only as a last resort, for its other clients' sake.
-    const Pressure least = peer.shared && in_use ? Pressure::accepting_nothing : Pressure::reclaiming;
+    const Pressure least =
+        peer.shared && in_use ? Pressure::accepting_nothing : Pressure::reclaiming;
     std::optional<Resource> scarce = backlog_.unfair_use(Pressure::reclaiming, now);
     if (!scarce) scarce = peer.holding.unfair_use(least, now);
     if (scarce && !channel_.evicted) channel_.evicted = {scarce};
@@ -136,7 +138,8 @@ void Connection::enforce_timeouts(Instant now) {
   }
 
   Peer& peer = channel_.peer;
-  if (stage_ == Stage::ended || !peer.provisional || channel_.served || now - stage_since_ <= provisional_time)
+  if (stage_ == Stage::ended || !peer.provisional || channel_.served ||
+      now - stage_since_ <= provisional_time)
     return;
   peer.holding.refresh();
   peer.provisional = peer.holding.has_too_many_connections();

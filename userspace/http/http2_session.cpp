@@ -476,8 +476,8 @@ class Http2Session final : public Session {
       nghttp2_session_consume_stream(session_.get(), stream.id, taken - stream.credited);
       stream.credited = taken;
     }
-    if (taken > stream_window && wide_streams_ < max_wide_streams && !exchange.holding.should_economise() &&
-        !std::exchange(stream.wide, true)) {
+    if (taken > stream_window && wide_streams_ < max_wide_streams &&
+        !exchange.holding.should_economise() && !std::exchange(stream.wide, true)) {
       ++wide_streams_;
       nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, stream.id,
                                             wide_window);

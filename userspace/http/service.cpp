@@ -37,7 +37,8 @@ Amounts Exchange::measure() const {
   Amounts amounts{.connections = counts ? 1 : 0, .memory = footprint::request};
   const std::size_t extra = measure_extras(amounts);
   footprint::add_buffered(amounts, request.capacity() + response.capacity() + extra);
-  amounts.large_heads = std::max<std::int64_t>(static_cast<std::int64_t>(request.head.bytes()) - footprint::ordinary_head, 0);
+  amounts.large_heads = std::max<std::int64_t>(
+      static_cast<std::int64_t>(request.head.bytes()) - footprint::ordinary_head, 0);
   if (!has_room && !response.ended) amounts.mark_as_newcomer();
   return amounts;
 }
@@ -61,7 +62,8 @@ HttpService::Lease HttpService::open(Peer& peer, Wakeable& connection) {
   return exchange;
 }
 
-// A sixteenth at a time, so that what a peak has left goes in seconds and a busy worker misses none.
+// A sixteenth at a time, so that what a peak has left goes in seconds and a busy worker misses
+// none.
 void HttpService::shrink_spares() {
   spare_.resize(spare_.size() * 15 / 16);
 }

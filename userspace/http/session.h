@@ -13,7 +13,8 @@ struct Channel {
   Buffer in{};
   Buffer out{};
   std::size_t read_limit = Buffer::high_water;  // how full `in` may be made
-  // On a proxy's HTTP/1 connection, whose the latest request was. What is buffered is that client's.
+  // On a proxy's HTTP/1 connection, whose the latest request was. What is buffered is that
+  // client's.
   std::optional<Holder> latest_client{};
   bool hung_up = false;      // the peer will send no more than is on its way
   bool input_ended = false;  // and all of that has reached `in`

@@ -6,24 +6,25 @@ namespace edgelimit {
 
 CounterKey::CounterKey(const Rule& rule, const Facts& facts, const Name* route,
                        const Principal* principal)
-    : rule_(rule), facts_(facts), source_(rule.key.has(KeyPart::source)) {
-  if (principal == nullptr) principal = facts.principal;
-  if (rule.key.has(KeyPart::principal)) {
-    if (principal != nullptr) principal_ = &principal->id;
-    source_ |= principal_ == nullptr;
-  }
-  if (rule.key.has(KeyPart::tenant)) {
-    if (principal != nullptr && !principal->tenant.text.empty()) tenant_ = &principal->tenant;
-    source_ |= tenant_ == nullptr;
+    : rule_(rule), facts_(facts) {
+  const KeyInput input{facts, principal != nullptr ? principal : facts.principal, route};
+  for (const auto& [extractor, argument] : rule.key) {
+    if (const KeyValue value = extractor->extract(input, argument); value.hash != 0) {
+      parts_.push_back({extractor, value});
+    } else {
+      source_ |= extractor->falls_back_to_source;
+    }
   }
   // Principals without an address must not all become one source.
-  if (source_ && facts.source.key == 0 && principal != nullptr) {
-    source_ = false;
-    principal_ = &principal->id;
-  }
-  if (rule.key.has(KeyPart::route)) route_ = route;
-  if (rule.key.has(KeyPart::method)) method_ = facts.method;
-  if (rule.key.has(KeyPart::host)) host_ = facts.host;
+  if (!source_ || facts.source.key != 0 || input.principal == nullptr) return;
+  source_ = false;
+  if (find(key_parts::principal) == nullptr)
+    parts_.insert(parts_.begin(), {&key_parts::principal, key_parts::principal.extract(input, {})});
+}
+
+const CounterKey::Part* CounterKey::find(const KeyExtractor& extractor) const {
+  const auto found = std::ranges::find(parts_, &extractor, &Part::extractor);
+  return found != parts_.end() ? &*found : nullptr;
 }
 
 std::uint64_t CounterKey::hash(std::uint64_t secret) const {
@@ -33,19 +34,16 @@ std::uint64_t CounterKey::hash(std::uint64_t secret) const {
     const Network network = Network::around(facts_.address, rule_.ipv4_prefix, rule_.ipv6_prefix);
     for (const auto half : std::bit_cast<std::array<std::uint64_t, 2>>(network.address)) add(half);
   }
-  std::uint64_t position = 0;
-  for (const Name* name : {principal_, tenant_, route_, method_, host_}) {
-    ++position;
-    if (name != nullptr) add(name->hash + position);
-  }
+  for (const Part& part : parts_) add(part.value.hash + part.extractor->number);
   if (counts_preflights_apart()) add(1);
   return hash != 0 ? hash : 1;
 }
 
 std::uint64_t CounterKey::owner() const {
-  if (principal_ != nullptr) return principal_->hash;
+  if (const Part* principal = find(key_parts::principal)) return principal->value.hash;
   if (source_) return facts_.source.key;
-  return tenant_ != nullptr ? tenant_->hash : 0;
+  const Part* tenant = find(key_parts::tenant);
+  return tenant != nullptr ? tenant->value.hash : 0;
 }
 
 void CounterKey::append_text(std::string& out) const {
@@ -54,14 +52,14 @@ void CounterKey::append_text(std::string& out) const {
     if (out.size() > start) out += ' ';
     return out += prefix;
   };
-  if (principal_ != nullptr) out += principal_->text;
+  const Part* principal = find(key_parts::principal);
+  if (principal != nullptr) out += principal->value.text;
   if (source_) {
     begin_part("") += Network::around(facts_.address, rule_.ipv4_prefix, rule_.ipv6_prefix).text();
   }
-  if (tenant_ != nullptr) begin_part("tenant=") += tenant_->text;
-  if (route_ != nullptr) begin_part("route=") += route_->text;
-  if (method_ != nullptr) begin_part("method=") += method_->text;
-  if (host_ != nullptr) begin_part("host=") += host_->text;
+  for (const Part& part : parts_) {
+    if (&part != principal) (begin_part(part.extractor->name) += '=') += part.value.text;
+  }
   if (counts_preflights_apart()) begin_part("preflight");
   if (out.size() == start) out += "everyone";
 }

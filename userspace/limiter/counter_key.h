@@ -1,7 +1,8 @@
 // Which of a rule's counters a request is charged to.
 #pragma once
 
-#include "limiter/facts.h"
+#include <boost/container/small_vector.hpp>
+
 #include "limiter/rule.h"
 
 namespace edgelimit {
@@ -20,18 +21,18 @@ class CounterKey {
   void append_text(std::string& out) const;
 
  private:
+  struct Part {
+    const KeyExtractor* extractor;
+    KeyValue value;
+  };
+
+  const Part* find(const KeyExtractor& extractor) const;
   bool counts_preflights_apart() const;
 
   const Rule& rule_;
   const Facts& facts_;
-  // The parts of the key, null or false where it has none. A missing principal or tenant brings
-  // in the source.
-  bool source_;
-  const Name* principal_ = nullptr;
-  const Name* tenant_ = nullptr;
-  const Name* route_ = nullptr;
-  const Name* method_ = nullptr;
-  const Name* host_ = nullptr;
+  bool source_ = false;  // it is in the key, or stands in for a part that has no value
+  boost::container::small_vector<Part, 4> parts_;  // those that have one, in order
 };
 
 }  // namespace edgelimit

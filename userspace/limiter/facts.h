@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/address.h"
 #include "base/digest.h"
@@ -52,14 +53,27 @@ struct Source {
   bool operator==(const Source&) const = default;
 };
 
+// The parts of a request that are read only if a rule's key names them.
+class RequestFields {
+ public:
+  // Every value of the header, in order. The views last as long as the request.
+  virtual std::vector<std::string_view> header(std::string_view name) const = 0;
+  // What follows the question mark in the target, as it was sent.
+  virtual std::string_view query() const = 0;
+
+ protected:
+  ~RequestFields() = default;
+};
+
 struct Facts {
   Address address;
   Source source;  // 0 if the caller named only a principal
   const Principal* principal = nullptr;
-  // Both come from small closed sets, so that a client cannot mint counters with them.
-  const Name* method = nullptr;
+  std::string_view method{};
+  // The declared host or pattern that it falls under, so that a client cannot mint counters.
   const Name* host = nullptr;
   bool preflight = false;
+  const RequestFields* fields = nullptr;  // null where the front end has none to show
 };
 
 }  // namespace edgelimit

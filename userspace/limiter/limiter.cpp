@@ -241,7 +241,7 @@ Nanos Limiter::pace(const Ticket::Hold& hold, std::size_t bytes, Instant now) {
 
 std::uint32_t Limiter::count_refusal(const Facts& facts, Now now) {
   static const Rule refusals("(refusals)", {.permits = max_permits, .window = 1min},
-                             {KeyPart::principal});
+                             key_parts::principal);
   Demand demand{&refusals, max_permits};
   Ticket ticket;
   decide(facts, {&demand, 1}, now, Spend::permits, ticket);

@@ -11,7 +11,7 @@ Rule::Rule(std::string rule_name, const Limit& rule_limit, KeyParts rule_key, Ho
       id(fingerprint(
           fmt::format("{} {}", kind_names.at(static_cast<std::size_t>(rule_limit.kind)), name))),
       limit(rule_limit),
-      key(rule_key),
+      key(std::move(rule_key)),
       home(rule_home) {}
 
 std::string describe(const Limit& limit) {

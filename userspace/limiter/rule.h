@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "limiter/key_part.h"
 
 namespace edgelimit {
 
@@ -18,10 +19,6 @@ constexpr std::array<std::string_view, 6> kind_names{"fixed",       "sliding",  
 
 enum class Period : std::uint8_t { hour, day, month };
 constexpr std::array<std::string_view, 3> period_names{"hour", "day", "month"};
-
-enum class KeyPart : std::uint8_t { source, principal, tenant, route, method, host };
-constexpr std::array<std::string_view, 6> key_part_names{"source", "principal", "tenant",
-                                                         "route",  "method",    "host"};
 
 constexpr std::uint32_t max_permits = 4'000'000'000;
 constexpr Nanos max_window = 31 * 24h;
@@ -40,20 +37,6 @@ struct Limit {
 
 // "300 in any 1m", for people.
 std::string describe(const Limit& limit);
-
-class KeyParts {
- public:
-  constexpr KeyParts(std::initializer_list<KeyPart> parts = {}) {
-    for (const KeyPart part : parts) add(part);
-  }
-  constexpr void add(KeyPart part) { bits_ |= 1U << static_cast<unsigned>(part); }
-  constexpr bool has(KeyPart part) const { return (bits_ >> static_cast<unsigned>(part) & 1) != 0; }
-  constexpr bool empty() const { return bits_ == 0; }
-  bool operator==(const KeyParts&) const = default;
-
- private:
-  unsigned bits_ = 0;
-};
 
 // Where a rule's counters live. The default policy has tables to itself, so no other rule can
 // crowd its clients out.
@@ -79,14 +62,21 @@ struct Rule {
   bool operator==(const Rule&) const = default;
 };
 
-// The other two kinds count requests in progress and bytes, whatever a route costs.
-constexpr bool takes_cost(Kind kind) {
+// Whether permits are spent, as many as the request costs, and come back only with time.
+// Concurrency and bandwidth are held instead, until the response ends. Only spent permits can be
+// refunded for a success, or counted in Redis.
+constexpr bool spends_permits(Kind kind) {
   return kind != Kind::concurrency && kind != Kind::bandwidth;
 }
 
-// Whether counting for the rule means seeing the response, which a hook does not.
-inline bool needs_shim(const Rule& rule) {
-  return !takes_cost(rule.limit.kind) || !rule.failure_statuses.empty();
+// What a front end has to see in order to count the rule. The shim sees everything.
+inline Needs needs_of(const Rule& rule) {
+  const bool sees_response = !spends_permits(rule.limit.kind) || !rule.failure_statuses.empty();
+  return sees_response ? Needs::response : rule.key.needs();
+}
+
+inline bool hooks_can_count(const Rule& rule) {
+  return needs_of(rule) == Needs::head;
 }
 
 }  // namespace edgelimit

@@ -14,10 +14,12 @@ std::string name_of(const Ledger::Entry& holder, const Prefixes& prefixes) {
 
 std::string problem_in(const ResourceReport& report, const Prefixes& prefixes) {
   constexpr PerResource<std::string_view> shortages{"memory is", "descriptors are",
-                                                    "ports for upstream connections are", "the kernel's socket memory is"};
+                                                    "ports for upstream connections are",
+                                                    "the kernel's socket memory is"};
   constexpr PerResource<std::string_view> cures{
       "give the daemon more memory", "raise LimitNOFILE or ulimit -n",
-      "widen net.ipv4.ip_local_port_range, or give the upstream more addresses", "raise net.ipv4.tcp_mem"};
+      "widen net.ipv4.ip_local_port_range, or give the upstream more addresses",
+      "raise net.ipv4.tcp_mem"};
   const Resource resource = report.resource;
   std::string text = fmt::format("{} running out, so those who hold the most are being turned away",
                                  shortages[resource]);

@@ -52,7 +52,9 @@ class Stream {
   // Bytes that the peer has taken. Unlike `write`, this shows a slow reader's progress.
   std::uint64_t acknowledged() const;
   // Whether more than that many of the bytes written have yet to be taken by the peer.
-  bool has_unsent(std::uint64_t bytes) const { return sent_ > bytes && sent_ - bytes > acknowledged(); }
+  bool has_unsent(std::uint64_t bytes) const {
+    return sent_ > bytes && sent_ - bytes > acknowledged();
+  }
   // The memory of the socket's queues in the kernel, as of the last `measure_queues`.
   std::uint32_t queued_bytes() const { return queued_bytes_; }
   // True if that has changed. It makes no system call for a socket that is at rest.

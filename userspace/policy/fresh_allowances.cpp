@@ -33,7 +33,7 @@ std::string clients_rekeyed(const Rule& before, const Rule& after,
     if (authenticated.value_or(sort != 0) != (sort != 0)) continue;
     for (std::size_t family = 0; family < addresses.size(); ++family) {
       const Address& address = addresses.at(family);
-      const Facts facts{address, Source::of(address, Prefixes()), sorts.at(sort), &name, &name};
+      const Facts facts{address, Source::of(address, Prefixes()), sorts.at(sort), "GET", &name};
       if (CounterKey(before, facts, &name).hash(1) == CounterKey(after, facts, &name).hash(1))
         continue;
       rekeyed_sorts |= 1U << sort;
@@ -87,7 +87,8 @@ class Comparison {
   }
 
   // For what holds under each of the rules that count by `part`.
-  void add_where_keyed_by(KeyPart part, const std::string& who, const std::string& why) {
+  void add_where_keyed_by(const KeyExtractor& part, const std::string& who,
+                          const std::string& why) {
     for (const Rule* rule : after_.rules()) {
       if (rule->key.has(part)) add(*rule, who, why);
     }
@@ -167,13 +168,13 @@ class Comparison {
       if (principal.id != key.principal.id) moved[0].push_back(quote(key.id));
       if (principal.tenant != key.principal.tenant) moved[1].push_back(quote(key.id));
     }
-    for (const KeyPart part : {KeyPart::principal, KeyPart::tenant}) {
-      Names& ids = moved.at(part == KeyPart::tenant ? 1 : 0);
+    for (const bool of_tenant : {false, true}) {
+      const KeyExtractor& part = of_tenant ? key_parts::tenant : key_parts::principal;
+      Names& ids = moved.at(of_tenant ? 1 : 0);
       if (ids.empty()) continue;
       std::ranges::sort(ids);
-      add_where_keyed_by(
-          part, "holders of the keys " + some_of(ids),
-          fmt::format("they share the counts of another {} now", name_of(part, key_part_names)));
+      add_where_keyed_by(part, "holders of the keys " + some_of(ids),
+                         fmt::format("they share the counts of another {} now", part.name));
     }
   }
 
@@ -192,13 +193,12 @@ class Comparison {
     return names;
   }
 
-  void compare_names(KeyPart part, std::set<std::string> (*names_in)(const Config&)) {
+  void compare_names(const KeyExtractor& part, std::set<std::string> (*names_in)(const Config&)) {
     Names added;
     std::ranges::set_difference(names_in(is_), names_in(was_), std::back_inserter(added));
     if (added.empty()) return;
-    add_where_keyed_by(
-        part, "requests to " + some_of(added),
-        fmt::format("each {} has counters of its own", name_of(part, key_part_names)));
+    add_where_keyed_by(part, "requests to " + some_of(added),
+                       fmt::format("each {} has counters of its own", part.name));
   }
 
   bool has_changed(std::string_view setting) const {
@@ -207,22 +207,22 @@ class Comparison {
   }
 
   void compare_settings() {
-    compare_names(KeyPart::route, routes_in);
-    compare_names(KeyPart::host, hosts_in);
+    compare_names(key_parts::route, routes_in);
+    compare_names(key_parts::host, hosts_in);
 
     struct Naming {
       std::string_view setting;
-      KeyPart part;
+      const KeyExtractor& part;
       const char* who;
     };
     constexpr const char* tokens = "holders of tokens";
     constexpr const char* checked = "clients that the verify URL names";
     for (const auto& [setting, part, who] :
-         {Naming{"identity.jwt.principal_claim", KeyPart::principal, tokens},
-          Naming{"identity.jwt.tenant_claim", KeyPart::tenant, tokens},
-          Naming{"identity.verify_principal_header", KeyPart::principal, checked},
-          Naming{"identity.verify_principal_fields", KeyPart::principal, checked},
-          Naming{"identity.verify_tenant_field", KeyPart::tenant, checked}}) {
+         {Naming{"identity.jwt.principal_claim", key_parts::principal, tokens},
+          Naming{"identity.jwt.tenant_claim", key_parts::tenant, tokens},
+          Naming{"identity.verify_principal_header", key_parts::principal, checked},
+          Naming{"identity.verify_principal_fields", key_parts::principal, checked},
+          Naming{"identity.verify_tenant_field", key_parts::tenant, checked}}) {
       if (has_changed(setting)) add_where_keyed_by(part, who, fmt::format("{} changed", setting));
     }
     for (const std::string_view setting : {"clients.trusted_proxies", "clients.address_header"}) {

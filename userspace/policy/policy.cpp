@@ -24,24 +24,15 @@ Config adjusted(Config config, const RunTimeSettings& settings) {
 }
 
 Rule built_in(const Config& config, std::size_t which, Kind kind, std::uint32_t permits,
-              KeyPart key, Home home) {
+              const KeyExtractor& key, Home home) {
   Rule rule(std::string(built_in_rule_names.at(which)),
-            {.kind = kind, .permits = permits, .window = 1min}, {key}, home);
+            {.kind = kind, .permits = permits, .window = 1min}, key, home);
   rule.ipv4_prefix = static_cast<std::uint8_t>(config.clients.ipv4_prefix);
   rule.ipv6_prefix = static_cast<std::uint8_t>(config.clients.ipv6_prefix);
   rule.dry_run = config.limits.dry_run;
   rule.fleet = config.limits.scope == Scope::fleet;
   rule.fails_closed = config.limits.on_failure == OnFailure::closed;
   return rule;
-}
-
-// Invented methods share one name, and HEAD counts as the GET that it is.
-const Name& bounded_method(std::string_view method) {
-  static const std::array names{Name("GET"),    Name("POST"),    Name("PUT"),    Name("PATCH"),
-                                Name("DELETE"), Name("OPTIONS"), Name("(other)")};
-  if (method == "head") return names.front();
-  return *std::find_if(names.begin(), names.end() - 1,
-                       [&](const Name& name) { return iequals(name.text, method); });
 }
 
 template <class Map>
@@ -64,11 +55,11 @@ Policy::Policy(std::shared_ptr<const Registry> registry, Config config,
       prefixes_(config_.clients.ipv4_prefix, config_.clients.ipv6_prefix),
       index_(config_),
       authenticated_(built_in(config_, 0, Kind::sliding, config_.limits.authenticated_per_minute,
-                              KeyPart::principal, Home::principals)),
+                              key_parts::principal, Home::principals)),
       unauthenticated_(built_in(config_, 1, Kind::fixed, config_.limits.unauthenticated_per_minute,
-                                KeyPart::source, Home::sources)),
+                                key_parts::source, Home::sources)),
       preflight_(built_in(config_, 2, Kind::fixed, config_.limits.unauthenticated_per_minute,
-                          KeyPart::source, Home::rules)),
+                          key_parts::source, Home::rules)),
       rules_{&authenticated_, &unauthenticated_, &preflight_} {
   for (const RuleSpec& spec : config_.rules) rules_.push_back(&spec.rule);
   for (const Override& each : config_.overrides) {
@@ -149,7 +140,7 @@ void Policy::plan(const MatchInput& input, Facts& facts, WallTime now, Plan& pla
   // Undeclared hosts share a counter, which must not be a second one for the default site.
   const bool for_one_site = std::ranges::any_of(plan.found.rules, [&](std::size_t index) {
     const RuleSpec& spec = config_.rules[index];
-    return spec.rule.key.has(KeyPart::host) && !spec.match.hosts.empty();
+    return spec.rule.key.has(key_parts::host) && !spec.match.hosts.empty();
   });
   for (const std::size_t index : plan.found.rules)
     add_demands(config_.rules[index], for_one_site ? matched : input, facts, plan);
@@ -183,16 +174,16 @@ void Policy::plan_for_all(std::span<const Principal* const> principals, MatchInp
 void Policy::add_demands(const RuleSpec& spec, const MatchInput& input, Facts& facts,
                          Plan& plan) const {
   const Rule& rule = spec.rule;
-  if (rule.key.has(KeyPart::method)) facts.method = &bounded_method(input.method);
-  if (rule.key.has(KeyPart::host)) facts.host = &index_.declared_host(input.host);
+  if (rule.key.has(key_parts::host)) facts.host = &index_.declared_host(input.host);
   const auto add = [&](const Route* route) {
     // An odd spelling can bring in a route that costs more than this rule allows.
-    const std::uint32_t cost = route != nullptr && takes_cost(rule.limit.kind) ? route->cost : 1;
+    const std::uint32_t cost =
+        route != nullptr && spends_permits(rule.limit.kind) ? route->cost : 1;
     plan.demands.push_back({&rule, rule.limit.permits, std::min(cost, rule.limit.permits),
                             route != nullptr ? &route->name : nullptr, nullptr,
                             rule.failure_statuses.empty() ? Role::counted : Role::attempt});
   };
-  if (rule.key.has(KeyPart::route) && plan.route != nullptr) {
+  if (rule.key.has(key_parts::route) && plan.route != nullptr) {
     for (const std::size_t index : plan.found.routes) add(&config_.routes[index]);
     // The upstream may take the reading that has no route, and those share a counter too.
     if (!plan.found.every_reading_has_route && spec.match.routes.empty()) add(nullptr);

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 
-#include <bit>
-
 #include "base/fd.h"
 #include "config/settings.h"
 #include "registry/registry.h"
@@ -52,13 +50,13 @@ std::string text_of_rules(const Config& config) {
     add_paths(route.paths);
   }
   for (const auto& [rule, match, where] : config.rules) {
-    text += fmt::format(
-        "{} {} {} {} {} {} {} {} {} {} {} {} {}", rule.name, describe(rule.limit), rule.limit.delay,
-        std::bit_cast<unsigned>(rule.key), rule.ipv4_prefix, rule.ipv6_prefix,
-        fmt::format("{}{}{}", rule.dry_run, rule.fleet, rule.fails_closed),
-        fmt::join(rule.failure_statuses, ","), fmt::join(match.routes, ","),
-        fmt::join(match.methods, ","), fmt::join(match.hosts, ","), fmt::join(match.tiers, ","),
-        match.authenticated ? fmt::to_string(*match.authenticated) : "");
+    text += fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", rule.name, describe(rule.limit),
+                        rule.limit.delay, rule.key.signature(), rule.ipv4_prefix, rule.ipv6_prefix,
+                        fmt::format("{}{}{}", rule.dry_run, rule.fleet, rule.fails_closed),
+                        fmt::join(rule.failure_statuses, ","), fmt::join(match.routes, ","),
+                        fmt::join(match.methods, ","), fmt::join(match.hosts, ","),
+                        fmt::join(match.tiers, ","),
+                        match.authenticated ? fmt::to_string(*match.authenticated) : "");
     add_paths(match.paths);
   }
   for (const Override& each : config.overrides)

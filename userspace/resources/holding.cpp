@@ -29,7 +29,8 @@ std::optional<Resource> Holding::find_unfair_use(Pressure least, Instant now) {
   refresh();
   for (const Resource resource : all_resources) {
     if (amounts_[resource] == 0 || ledger_->pressure(resource) < least) continue;
-    const Use use{holder_.kind, holder_.known, holder_total_[resource], holder_total_.of_newcomers(resource)};
+    const Use use{holder_.kind, holder_.known, holder_total_[resource],
+                  holder_total_.of_newcomers(resource)};
     if (ledger_->shares_of(resource, now).is_exceeded_by(use, amounts_.newcomers_memory != 0))
       return resource;
   }

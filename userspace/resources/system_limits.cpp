@@ -109,7 +109,8 @@ PerResource<std::int64_t> capacity_for_clients(const SystemLimits& limits,
   const std::int64_t ports = std::min<std::int64_t>(limits.ephemeral_ports, 1 << 16) * 7 / 8;
   return {std::max(std::min(ours / 2, limits.machine_memory / 4), least_memory),
           limits.descriptors - reserved_descriptors(limits.descriptors) - at_rest.descriptors,
-          ports * std::max<std::int64_t>(static_cast<std::int64_t>(upstreams), 1), limits.socket_memory};
+          ports * std::max<std::int64_t>(static_cast<std::int64_t>(upstreams), 1),
+          limits.socket_memory};
 }
 
 }  // namespace edgelimit
