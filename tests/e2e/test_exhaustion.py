@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import ssl
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -116,6 +117,55 @@ def test_more_connections_than_there_are_descriptors(shim, open_sockets, sources
         hoard(open_sockets, payload, 5000, sources)
         assert_everything_else_works(daemon)
     assert set(customer.results) == {200}
+
+
+def test_a_limit_on_the_address_space_works_too(shim, open_sockets, over_http2):
+    daemon = shim(["prlimit", "--nofile=4096", f"--as={1024 * MIB}"])
+    with Customer() as customer:
+        hoard(open_sockets, streams_without_window("/large", padding=2), 200, 200, **over_http2)
+        assert_everything_else_works(daemon)
+    assert set(customer.results) == {200}
+
+
+def test_a_customers_new_pool_is_not_cut_to_the_share_of_a_crowd(shim, open_sockets):
+    daemon = shim()
+    assert get(key="k1", source="127.0.0.9").status == 200
+    hoard(open_sockets, head("/poll"), 2000, 200)
+    eventually(lambda: "running out" in daemon.problems())
+    pool = [open_sockets.enter_context(connect("127.0.0.9")) for _ in range(400)]
+    time.sleep(1.5)
+    assert {ask(connection, key="k1").status for connection in pool} == {200}
+
+
+def never_reading(open_sockets, address, payload):
+    client = open_sockets.enter_context(socket.socket())
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.bind((address, 0))
+    client.connect(("127.0.0.1", 8080))
+    client.sendall(payload)
+
+
+def heaviest_holder(daemon):
+    return daemon.status().get("holders", [{"memory": 0}])[0]
+
+
+@pytest.mark.parametrize("after", ["close", "keep-alive"])
+def test_an_answer_left_in_the_kernel_is_accounted_for_and_timed_out(shim, open_sockets, after):
+    daemon = shim(**{"shim.send_timeout": "2s"})
+    for _ in range(20):
+        never_reading(open_sockets, source(0), head("/medium", headers={"Connection": after}))
+    eventually(lambda: heaviest_holder(daemon)["memory"] > 20 * 50_000)
+    eventually(lambda: daemon.source(source(0))["strikes"] == 20)
+    sockets = Path("/proc/thread-self/net/tcp").read_text().splitlines()[1:]
+    assert sum(int(line.split()[4].partition(":")[0], 16) for line in sockets) == 0
+
+
+def test_an_answer_that_a_proxy_has_not_taken_is_held_by_its_client(shim, open_sockets):
+    daemon = shim()
+    for _ in range(20):
+        never_reading(open_sockets, PROXY, head("/medium", forwarded="198.51.100.7"))
+    eventually(lambda: heaviest_holder(daemon)["memory"] > 20 * 50_000)
+    assert heaviest_holder(daemon)["holder"] == "198.51.100.7"
 
 
 def test_a_customer_who_shares_the_hoarders_address_is_served(shim, open_sockets):
@@ -256,6 +306,20 @@ def test_an_office_of_a_thousand_behind_one_address_meets_no_bound(shim, open_so
     status = daemon.status()
     assert (status["health"], status["connections"]) == ("ok", 6000)
     assert daemon.source(source(0))["strikes"] == 0
+
+
+def test_an_offices_uploads_to_a_slow_upstream_meet_no_bound(start, upstream, authority, folder):
+    daemon = start({**ROOMY, **authority.shim_settings()})
+
+    def read_late(handler):
+        time.sleep(2)
+        handler.reply(200, str(sum(map(len, handler.body_pieces()))).encode())
+
+    upstream.routes["/upload"] = read_late
+    (folder / "body").write_bytes(bytes(MIB))
+    load = ["h2load", "-n400", "-c4", "-m100", "-d", folder / "body", "https://localhost:8443/upload"]
+    assert "400 2xx" in subprocess.run(load, capture_output=True, text=True).stdout
+    assert daemon.source("127.0.0.1")["strikes"] == 0
 
 
 def test_websockets_from_distinct_sources_meet_no_bound(shim, open_sockets):

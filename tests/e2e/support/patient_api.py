@@ -1,6 +1,7 @@
 """An API that can keep many thousands of connections waiting. It runs as a program, on port 5200.
 
-/poll never answers, /large sends 100 MB, /socket accepts a WebSocket, and the rest answer at once.
+/poll never answers, /large sends 100 MB, /medium 64 KiB, /socket accepts a WebSocket, and the rest
+answer at once.
 """
 
 import asyncio
@@ -24,9 +25,11 @@ class Connection(asyncio.Protocol):
             self.serve(head.split(b" ", 2)[1])
 
     def serve(self, target):
-        if target.endswith(b"/large"):
-            self.blocks = 1600
-            self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (1600 << 16))
+        if target.endswith((b"/large", b"/medium")):
+            self.blocks = 1600 if target.endswith(b"/large") else 1
+            self.transport.write(
+                b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (self.blocks << 16)
+            )
             self.resume_writing()
         elif target.endswith(b"/socket"):
             self.echoes = True
