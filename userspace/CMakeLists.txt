@@ -18,7 +18,7 @@ edgelimit_library(fleet fleet PUBLIC admission PRIVATE net PkgConfig::hiredis sp
 edgelimit_embed(fleet fleet/feed.lua fleet/counter.lua)
 edgelimit_library(replay replay PUBLIC admission PRIVATE http identity absl::time Boost::json ZLIB::ZLIB)
 
-edgelimit_library(front_end front_end PUBLIC admission http)
+edgelimit_library(front_end front_end PUBLIC admission http PRIVATE Boost::json)
 edgelimit_library(upstream upstream PUBLIC http telemetry PRIVATE spdlog::spdlog)
 edgelimit_library(shim shim PUBLIC front_end upstream PRIVATE certificates)
 edgelimit_library(rpc rpc PUBLIC config

@@ -52,7 +52,7 @@ class RecordingExchange final : public Exchange {
                 !(request.length && request.head.has(Header::transfer_encoding)),
             "a request is framed in one way");
     require_safe_to_forward(request.head);
-    orders.wants_body = true;
+    to_session.wants_body = true;
   }
 
   bool advance() override {

@@ -13,9 +13,9 @@ std::string text_of(const CounterKey& key) {
   return text;
 }
 
-class Keys : public testing::Test {
+class CounterKeys : public testing::Test {
  protected:
-  Keys() {
+  CounterKeys() {
     facts.principal = &customer;
     facts.method = "post";
     facts.host = &host;
@@ -32,7 +32,7 @@ class Keys : public testing::Test {
 };
 
 // The hashes were taken from release 0.1.0.
-TEST_F(Keys, HashAsTheyDoInStoredTables) {
+TEST_F(CounterKeys, HashAsTheyDoInStoredTables) {
   const Rule all = keyed_by({"host", "method", "route", "tenant", "principal", "source"});
   EXPECT_EQ(CounterKey(all, facts, &route).hash(42), 0x57fccee40f7ef65eU);
   EXPECT_EQ(text_of({all, facts, &route}),
@@ -46,7 +46,7 @@ TEST_F(Keys, HashAsTheyDoInStoredTables) {
   EXPECT_EQ(all.key.signature(), "63");
 }
 
-TEST_F(Keys, InventedMethodsShareACounterAndHeadIsGet) {
+TEST_F(CounterKeys, InventedMethodsShareACounterAndHeadIsGet) {
   const Rule rule = keyed_by({"method"});
   for (const auto& [method, text] : {std::pair{"HEAD", "method=GET"}, {"BREW", "method=(other)"}}) {
     facts.method = method;
@@ -74,7 +74,7 @@ constexpr KeyExtractor by_header{
     .falls_back_to_source = true,
     .takes_argument = true};
 
-TEST_F(Keys, ANewPartTakesOneExtractor) {
+TEST_F(CounterKeys, ANewPartTakesOneExtractor) {
   const std::array extractors{&key_parts::source, &by_header};
   Rule rule = rule_of(Kind::fixed, 2);
   rule.key = {};
@@ -96,7 +96,7 @@ TEST_F(Keys, ANewPartTakesOneExtractor) {
   }
 }
 
-TEST_F(Keys, APartThatNeedsTheBodyIsNoneForHooks) {
+TEST_F(CounterKeys, APartThatNeedsTheBodyIsNoneForHooks) {
   KeyExtractor by_body = by_header;
   by_body.needs = Needs::body;
   Rule rule = rule_of(Kind::fixed, 2);

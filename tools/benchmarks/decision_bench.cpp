@@ -2,7 +2,6 @@
 // charge.
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <fstream>
 
@@ -10,6 +9,7 @@
 #include "limiter/memory_limiter.h"
 #include "policy/path_readings.h"
 #include "policy/policy.h"
+#include "tests/kernel/pinned_thread.h"
 
 namespace edgelimit::bench {
 namespace {
@@ -95,33 +95,13 @@ BENCHMARK_CAPTURE(decide, matching_10, true, 1, 10);
 BENCHMARK_CAPTURE(decide, others_100, true, 1, 0, 100);
 BENCHMARK_CAPTURE(decide, others_1000, true, 1, 0, 1000);
 
-// Keeps this thread on the nth of its CPUs. The scheduler can leave two new threads on one CPU for
-// longer than a run lasts.
-class Pinned {
- public:
-  explicit Pinned(int nth) {
-    ::sched_getaffinity(0, sizeof(allowed_), &allowed_);
-    cpu_set_t chosen = allowed_;
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (CPU_ISSET(cpu, &allowed_) && nth-- != 0) CPU_CLR(cpu, &chosen);
-    }
-    ::sched_setaffinity(0, sizeof(chosen), &chosen);
-  }
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  ~Pinned() { ::sched_setaffinity(0, sizeof(allowed_), &allowed_); }
-
- private:
-  cpu_set_t allowed_{};
-};
-
 // Threads that share nothing show how far the machine itself scales.
 enum class Shared : std::uint8_t { nothing, tables, key };
 
 void threads(benchmark::State& state, Shared shared) {
   static const Policy policy(config_with(0, 0), {}, {});
   static MemoryLimiter common(1 << 20, 1 << 18, secret);
-  const Pinned pinned(state.thread_index());
+  const testing::PinnedThread pinned(state.thread_index());
   MemoryLimiter own(1 << 20, 1 << 18, secret);
   const bool one_key = shared == Shared::key;
   const auto first = static_cast<std::uint32_t>(one_key ? 1 : 1000 * (state.thread_index() + 1));

@@ -29,7 +29,6 @@ bool Admission::make_plan(const Request& request, Now now) {
   const Address address = request.address.value_or(Address{});
   facts_ = {.address = address,
             .source = request.address ? Source::of(address, policy().prefixes()) : Source{},
-            .method = request.method,
             .preflight = request.preflight,
             .fields = request.fields};
   if (request.address && Penalties(worker_, policy()).denies(address, now.wall))

@@ -106,7 +106,7 @@ Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now)
   }
   has_room = false;
   if (peer.provisional || holding.is_over_bound()) {
-    orders.close = peer.provisional;
+    to_session.close = peer.provisional;
     return Answer::over_bound;
   }
   if (const std::optional<Resource> scarce = holding.unfair_use(Pressure::refusing, now)) {
@@ -132,7 +132,7 @@ std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
 
 void AdmittingExchange::end_early(unsigned status) {
   if (client.head_sent || upstream_status_ != 0) {
-    orders.abort = true;
+    to_session.abort = true;
     return;
   }
   if (stage_ == Stage::waiting) settle_attempts(0);
@@ -156,7 +156,7 @@ bool AdmittingExchange::advance() {
       if (admission_.decision().act_at > loop_.now()) timer_.wake_at(admission_.decision().act_at);
       [[fallthrough]];
     case Stage::waiting:
-      orders.ignores_body = !admission_.decision().admits();
+      to_session.ignores_body = !admission_.decision().admits();
       if (admission_.decision().act_at > loop_.now()) return false;
       admission_.end_wait();
       stage_ = Stage::acting;

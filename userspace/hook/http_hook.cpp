@@ -44,7 +44,7 @@ class CheckExchange final : public AdmittingExchange {
     if (client.fault != 0) {
       reject(client.fault, true);
     } else if (!may_ask(*client.peer, worker_.policy())) {
-      orders.close = true;
+      to_session.close = true;
       answer_error(403,
                    "This caller may not use the hook. Add it to hook.allow, or use mutual TLS.");
     } else if (path == "/refusal") {

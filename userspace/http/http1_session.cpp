@@ -28,7 +28,7 @@ class Http1Session final : public Session {
     }
     progress |= exchange_->advance();
     progress |= write_response();
-    if (exchange_->orders.abort && exchange_->response.body.empty()) {
+    if (exchange_->to_session.abort && exchange_->response.body.empty()) {
       // An orderly close is how a response with no length and no chunks says that it is whole.
       const bool framed = chunked_ || tunnel_ || exchange_->response.length;
       return close(framed ? Channel::Close::after_output : Channel::Close::now);
@@ -49,7 +49,7 @@ class Http1Session final : public Session {
     // A tunnel has no end to wait for.
     if (tunnel_ && draining_ && now - since_ > 2s) return close(Channel::Close::after_output);
     if (!started_) return now - since_ > timeouts.head && time_out();
-    if (response_done_) exchange_->orders.wants_body = true;
+    if (response_done_) exchange_->to_session.wants_body = true;
     if (stall_.is_stalled(*exchange_, false, timeouts, now)) return time_out();
     exchange_->sweep(now);
     return hung_up_at_ != Instant{} && now - hung_up_at_ > hang_up_grace && check_presence(now);
@@ -82,7 +82,7 @@ class Http1Session final : public Session {
     if (!started_) return true;
     if (exchange_->client.head_sent) return response_done_;
     exchange_->end_early(status);
-    exchange_->orders.close = true;
+    exchange_->to_session.close = true;
     write_response();
     return response_done_;
   }
@@ -132,7 +132,7 @@ class Http1Session final : public Session {
 
   std::size_t body_room() const {
     return exchange_->request.body.room(
-        std::max(exchange_->orders.gathers_body, footprint::piece_for(exchange_->holding)));
+        std::max(exchange_->to_session.gathers_body, footprint::piece_for(exchange_->holding)));
   }
 
   bool parse() {
@@ -192,7 +192,7 @@ class Http1Session final : public Session {
 
   bool write_response() {
     Message& response = exchange_->response;
-    const bool had_head = exchange_->orders.head_ready && channel_.out.room() != 0;
+    const bool had_head = exchange_->to_session.head_ready && channel_.out.room() != 0;
     if (had_head) write_head();
     if (!exchange_->client.head_sent || response_done_) return had_head;
     const std::string_view bytes =
@@ -212,7 +212,7 @@ class Http1Session final : public Session {
   void write_head() {
     Head& head = exchange_->response.head;
     Buffer& out = channel_.out;
-    exchange_->orders.head_ready = false;
+    exchange_->to_session.head_ready = false;
     const bool interim = head.status < 200 && head.status != 101;
     if (interim && exchange_->request.head.version == 10) return;
     out += status_prefix.substr(std::exchange(prefix_sent_, 0));
@@ -238,7 +238,7 @@ class Http1Session final : public Session {
     const bool can_finish_request =
         request.ended || (parser_.remaining().value_or(max_discard + 1) <= max_discard &&
                           !request.head.has(Header::expect));
-    closing_ = draining_ || exchange_->orders.close || exchange_->client.fault != 0 ||
+    closing_ = draining_ || exchange_->to_session.close || exchange_->client.fault != 0 ||
                !parser_.keeps_alive() || !can_finish_request || (old && unsized);
     chunked_ = unsized && !old;
     if (chunked_) out += "Transfer-Encoding: chunked\r\n";

@@ -333,7 +333,8 @@ class Http2Session final : public Session {
     stream->answered = exchange.woken = true;
     stream->since = now_;
     // The GOAWAY waits until the answer is out, because some clients read nothing after one.
-    if (exchange.orders.close || (exchange.client.fault == 400 && !channel_.peer.shared)) drain();
+    if (exchange.to_session.close || (exchange.client.fault == 400 && !channel_.peer.shared))
+      drain();
     return 0;
   }
 
@@ -372,7 +373,7 @@ class Http2Session final : public Session {
     exchange.end_early(status);
     exchange.response.body.clear();
     exchange.response.length.reset();
-    if (exchange.orders.head_ready) submit_head(stream);
+    if (exchange.to_session.head_ready) submit_head(stream);
     const bool complete = exchange.client.head_sent && exchange.request.ended;
     abandon(stream, complete ? std::nullopt : std::optional<std::uint32_t>(NGHTTP2_CANCEL));
   }
@@ -380,7 +381,7 @@ class Http2Session final : public Session {
   // Frees what a stream holds now, rather than when its last frame can be sent.
   void abandon(Stream& stream, std::optional<std::uint32_t> code) {
     if (code && !stream.reset) reset(stream, *code);
-    if (stream.exchange->orders.close) drain();
+    if (stream.exchange->to_session.close) drain();
     forget(stream);
     channel_.connection.wake();
   }
@@ -452,9 +453,9 @@ class Http2Session final : public Session {
       exchange.start();
     }
     do {
-      if (exchange.orders.head_ready) submit_head(stream);
+      if (exchange.to_session.head_ready) submit_head(stream);
     } while (exchange.advance());
-    if (exchange.orders.abort && exchange.response.body.empty())
+    if (exchange.to_session.abort && exchange.response.body.empty())
       return reset(stream, NGHTTP2_INTERNAL_ERROR);
     if (stream.deferred && (exchange.response.ended || !exchange.response.body.empty())) {
       stream.deferred = false;
@@ -463,15 +464,15 @@ class Http2Session final : public Session {
     // The rest of an unwanted body is thrown away: many clients lose the answer to a reset.
     if (stream.answered) {
       exchange.request.body.clear();
-      exchange.orders.wants_body = true;
-    } else if (exchange.orders.ignores_body) {
+      exchange.to_session.wants_body = true;
+    } else if (exchange.to_session.ignores_body) {
       // While a refusal is held, its body is neither kept nor given more window.
       exchange.request.body.clear();
       return true;
     }
     const std::size_t waiting = exchange.request.body.size();
     const std::uint64_t taken =
-        exchange.client.received - (waiting < exchange.orders.gathers_body ? 0 : waiting);
+        exchange.client.received - (waiting < exchange.to_session.gathers_body ? 0 : waiting);
     if (taken > stream.credited) {
       nghttp2_session_consume_stream(session_.get(), stream.id, taken - stream.credited);
       stream.credited = taken;
@@ -488,7 +489,7 @@ class Http2Session final : public Session {
   void submit_head(Stream& stream) {
     Exchange& exchange = *stream.exchange;
     const Message& response = exchange.response;
-    exchange.orders.head_ready = false;
+    exchange.to_session.head_ready = false;
     const fmt::format_int status(response.head.status);
     const fmt::format_int length(response.length.value_or(0));
     auto& pairs = pairs_of(response.head, {pair_of(":status", {status.data(), status.size()})});

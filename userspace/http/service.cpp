@@ -27,8 +27,8 @@ void Exchange::answer(unsigned status, std::string_view content_type, std::strin
   response.length = body.size();
   if (!is_bodyless()) response.body += body;
   response.ended = true;
-  orders.head_ready = true;
-  orders.wants_body = false;
+  to_session.head_ready = true;
+  to_session.wants_body = false;
 }
 
 Amounts Exchange::measure() const {
@@ -77,7 +77,7 @@ void HttpService::recycle(Exchange* exchange) noexcept {
     exchange->holding.release();
     exchange->request.clear();
     exchange->response.clear();
-    exchange->orders = {};
+    exchange->to_session = {};
     exchange->woken = exchange->has_room = false;
     if (spare_.size() < max_spare) spare_.push_back(std::move(owned));
   });
@@ -92,7 +92,7 @@ bool StallWatch::Mark::is_overdue(bool waiting, std::uint64_t total, std::uint64
 bool StallWatch::is_stalled(const Exchange& exchange, bool can_send, const Timeouts& timeouts,
                             Instant now) {
   constexpr std::uint64_t step = 1024;
-  const bool reading = exchange.orders.wants_body && !exchange.request.ended;
+  const bool reading = exchange.to_session.wants_body && !exchange.request.ended;
   const bool sending = can_send && !exchange.response.body.empty();
   const bool slow_body =
       received_.is_overdue(reading, exchange.client.received, step, timeouts.body, now);

@@ -55,7 +55,7 @@ class Exchange : public Wakeable {
   };
 
   // What the exchange asks of the session.
-  struct Orders {
+  struct ToSession {
     bool head_ready = false;       // `response.head` is to be sent; the session clears this
     bool wants_body = false;       // the client is what the exchange is waiting for
     bool ignores_body = false;     // nothing will ever read it
@@ -67,7 +67,7 @@ class Exchange : public Wakeable {
   Message request;
   Message response;
   Client client;
-  Orders orders;
+  ToSession to_session;
   Holding holding;
   bool has_room = false;  // admission found its holder within its bounds and share
 
@@ -80,7 +80,7 @@ class Exchange : public Wakeable {
   // The last call for this request, however it ended. The object may then serve another.
   virtual void finish() {}
   // Lets go of all that it can, and answers `status` unless an answer has begun.
-  virtual void end_early(unsigned /*status*/) { orders.abort = true; }
+  virtual void end_early(unsigned /*status*/) { to_session.abort = true; }
 
   // The memory and sockets that it holds now.
   Amounts measure() const;

@@ -115,6 +115,7 @@ void Policy::plan(const MatchInput& input, Facts& facts, WallTime now, Plan& pla
   MatchInput matched = input;
   matched.host = host_to_match(input.host);
   index_.find(matched, plan.found);
+  facts.method = input.method;
   plan.demands.clear();
   plan.route = nullptr;
   for (const std::size_t index : plan.found.routes) {

@@ -12,7 +12,7 @@ void BodyGathering::start() {
   if (request.ended) return;
   exchange_.response.head.status = 100;
   exchange_.response.head.set_reason(reason_for(100));
-  exchange_.orders.head_ready = true;
+  exchange_.to_session.head_ready = true;
 }
 
 bool BodyGathering::is_done() {
@@ -21,8 +21,8 @@ bool BodyGathering::is_done() {
   std::size_t most = holding.should_economise() ? max_bytes / 16 : max_bytes;
   if (holding.holder_total().buffered > holding.holder().max_buffered) most = 0;
   const bool goes_on = !request.ended && request.body.size() <= most && loop_.now() < deadline_;
-  exchange_.orders.gathers_body = goes_on ? most + 1 : 0;
-  exchange_.orders.wants_body = goes_on;
+  exchange_.to_session.gathers_body = goes_on ? most + 1 : 0;
+  exchange_.to_session.wants_body = goes_on;
   if (goes_on) return false;
   timer_.cancel();
   exchange_.response.clear();

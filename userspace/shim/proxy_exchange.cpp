@@ -76,7 +76,7 @@ void ProxyExchange::act(const Decision& decision) {
   if (admission_request_.own_connection) client.peer->lane = lane_after(decision);
   if (!decision.admits()) {
     stage_ = Stage::over;
-    orders.close |= decision.close;
+    to_session.close |= decision.close;
     answer(status_of(decision), {},
            compose_refusal(admission_, admission_request_, loop_.now(), response.head));
   } else if (is_sent_in_chunks(request)) {
@@ -122,10 +122,10 @@ void ProxyExchange::keep_private_link() {
 
 bool ProxyExchange::carry_on() {
   // An interim head must be gone before the next one is read into its place.
-  if (orders.head_ready && response.head.status < 200) return false;
+  if (to_session.head_ready && response.head.status < 200) return false;
   if (stage_ == Stage::gathering) {
-    const std::size_t gathered_before = orders.gathers_body;
-    if (!gathering_.is_done()) return orders.gathers_body != gathered_before;
+    const std::size_t gathered_before = to_session.gathers_body;
+    if (!gathering_.is_done()) return to_session.gathers_body != gathered_before;
     forward();
   }
   if (stage_ != Stage::forwarding) return false;
@@ -162,7 +162,7 @@ std::size_t ProxyExchange::body_room() {
 void ProxyExchange::relay_head() {
   Head& head = response.head;
   clean_response_head(head);
-  orders.head_ready = true;
+  to_session.head_ready = true;
   if (head.status < 200 && head.status != 101) return;
   upstream_status_ = head.status;
   settle_attempts(head.status);
@@ -188,7 +188,7 @@ void ProxyExchange::stop_forwarding() {
   if (under_way && !call_.has_sent_anything()) settle_attempts(0);
   gathering_.reset();
   call_.reset();
-  orders.gathers_body = 0;
+  to_session.gathers_body = 0;
   stage_ = Stage::over;
 }
 

@@ -219,7 +219,7 @@ bool UpstreamCall::send() {
   }
   if (flushed && state_.tunnel && state_.request_queued && !std::exchange(state_.tunnel_shut, true))
     stream.finish_writing();
-  exchange_.orders.wants_body =
+  exchange_.to_session.wants_body =
       (flushed || unproven) && !state_.request_queued && !state_.tunnel && state_.may_send_body;
   return progress;
 }
@@ -357,7 +357,7 @@ void UpstreamCall::sweep(Instant now) {
     exchange_.wake();
   }
   // Time spent waiting for the client is the client's to answer for.
-  if (exchange_.orders.wants_body || !exchange_.response.body.empty()) state_.progress_at = now;
+  if (exchange_.to_session.wants_body || !exchange_.response.body.empty()) state_.progress_at = now;
   Nanos patience = state_.has_head ? setup_->stream_timeout : setup_->answer_timeout;
   if (!link_->established) patience = setup_->connect_timeout;
   if (now - state_.progress_at <= patience) return;
