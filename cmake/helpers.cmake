@@ -16,6 +16,21 @@ function(edgelimit_library name folder)
   endif()
 endfunction()
 
+# A request is many small calls between libraries, which only the link can inline. Those libraries
+# keep their bitcode beside their object code, and only the programs named here pay for using it.
+function(edgelimit_optimise_at_link)
+  if(EDGELIMIT_SANITIZE OR NOT CMAKE_BUILD_TYPE STREQUAL Release OR NOT LLD)
+    return()
+  endif()
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE -flto=thin -ffat-lto-objects)
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL EXECUTABLE)
+      target_link_options(${target} PRIVATE -flto=thin -ffat-lto-objects --ld-path=${LLD} -fuse-ld=lld)
+    endif()
+  endforeach()
+endfunction()
+
 # Compiles NAME.bpf.c and embeds it in NAME.skel.h, which the target NAME_skeleton provides.
 function(edgelimit_bpf name)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c)

@@ -36,3 +36,5 @@ edgelimit_library(daemon daemon PUBLIC config
 
 add_executable(edgelimitd daemon/main.cpp)
 target_link_libraries(edgelimitd PRIVATE daemon Boost::program_options)
+edgelimit_optimise_at_link(edgelimitd admission base front_end http limiter net policy registry
+                           resources shim telemetry upstream)

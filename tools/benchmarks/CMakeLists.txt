@@ -6,6 +6,7 @@ target_link_libraries(packet_bench PRIVATE baselines_skeleton guard_skeleton ker
 
 add_executable(decision_bench decision_bench.cpp)
 target_link_libraries(decision_bench PRIVATE policy benchmark::benchmark)
+edgelimit_optimise_at_link(decision_bench)
 
 add_executable(flooder flooder.cpp)
 target_link_libraries(flooder PRIVATE net)

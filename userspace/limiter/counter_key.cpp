@@ -9,17 +9,15 @@ CounterKey::CounterKey(const Rule& rule, const Facts& facts, const Name* route,
     : rule_(rule), facts_(facts) {
   const KeyInput input{facts, principal != nullptr ? principal : facts.principal, route};
   for (const auto& [extractor, argument] : rule.key) {
-    if (const KeyValue value = extractor->extract(input, argument); value.hash != 0) {
-      parts_.push_back({extractor, value});
-    } else {
-      source_ |= extractor->falls_back_to_source;
-    }
+    if (parts_.emplace_back(*extractor, input, argument).value.hash != 0) continue;
+    parts_.pop_back();
+    source_ |= extractor->falls_back_to_source;
   }
   // Principals without an address must not all become one source.
   if (!source_ || facts.source.key != 0 || input.principal == nullptr) return;
   source_ = false;
   if (find(key_parts::principal) == nullptr)
-    parts_.insert(parts_.begin(), {&key_parts::principal, key_parts::principal.extract(input, {})});
+    parts_.emplace(parts_.begin(), key_parts::principal, input, "");
 }
 
 const CounterKey::Part* CounterKey::find(const KeyExtractor& extractor) const {

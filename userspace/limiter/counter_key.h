@@ -22,6 +22,9 @@ class CounterKey {
 
  private:
   struct Part {
+    Part(const KeyExtractor& its_extractor, const KeyInput& input, std::string_view argument)
+        : extractor(&its_extractor), value(its_extractor.extract(input, argument)) {}
+
     const KeyExtractor* extractor;
     KeyValue value;
   };

@@ -112,8 +112,8 @@ std::string_view Policy::host_to_match(std::string_view host) const {
 }
 
 void Policy::plan(const MatchInput& input, Facts& facts, WallTime now, Plan& plan) const {
-  MatchInput matched = input;
-  matched.host = host_to_match(input.host);
+  const MatchInput matched{input.readings, input.method, host_to_match(input.host),
+                           input.principal};
   index_.find(matched, plan.found);
   facts.method = input.method;
   plan.demands.clear();
@@ -131,11 +131,13 @@ void Policy::plan(const MatchInput& input, Facts& facts, WallTime now, Plan& pla
 
   // The default policy counts requests, whatever they cost.
   if (plan.found.under_default_policy) {
+    Demand& demand = plan.demands.emplace_back();
     if (input.principal != nullptr) {
-      plan.demands.push_back({&authenticated_, limit_for(*input.principal)});
+      demand.rule = &authenticated_;
+      demand.permits = limit_for(*input.principal);
     } else {
-      plan.demands.push_back(
-          {facts.preflight ? &preflight_ : &unauthenticated_, unauthenticated_.limit.permits});
+      demand.rule = facts.preflight ? &preflight_ : &unauthenticated_;
+      demand.permits = unauthenticated_.limit.permits;
     }
   }
   // Undeclared hosts share a counter, which must not be a second one for the default site.
