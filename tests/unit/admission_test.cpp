@@ -6,7 +6,7 @@ namespace {
 
 class FakeRoom final : public Room {
  public:
-  Answer reserve(const Principal* principal, Instant /*now*/) override {
+  Answer enter(const Principal* principal, Instant /*now*/) override {
     holder = principal != nullptr ? principal->id.text : "its source";
     return answer;
   }

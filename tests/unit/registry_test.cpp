@@ -279,5 +279,23 @@ TEST(PolicyVersion, FollowsSettingsListsAndKeysAsAFreshPolicyWould) {
   }
 }
 
+TEST(Registry, ListsAndKeysAreBothVisibleWhenTheirPolicyIsPublished) {
+  Registry registry;
+  RegistryChanges changes;
+  changes.lists[{Listed::denied, Network::parse("192.0.2.7")}] = {};
+  changes.keys[sha256("secret")] = {"billing", {Name("billing")}};
+  int calls = 0;
+  const auto publish = [&] {
+    bool known = false;
+    Principal copy;
+    EXPECT_NE(registry.keys.principal_for(sha256("secret"), {}, known, copy), nullptr);
+    EXPECT_EQ(registry.lists.find(*Address::parse("192.0.2.7"), {}), Listed::denied);
+    ++calls;
+  };
+  registry.apply(changes, {}, publish);
+  registry.apply({}, {}, publish);
+  EXPECT_EQ(calls, 2);
+}
+
 }  // namespace
 }  // namespace edgelimit

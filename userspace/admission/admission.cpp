@@ -1,9 +1,19 @@
-// The path of one request, top to bottom: screen, identify, plan, reserve, charge, conclude.
+// The path of one request, top to bottom: screen, identify, plan, make room, charge, conclude.
 #include "admission/admission.h"
 
 #include "admission/penalties.h"
 
 namespace edgelimit {
+namespace {
+
+// For a front end that is told of no headers and no query.
+struct NoFields final : RequestFields {
+  std::vector<std::string_view> header(std::string_view /*name*/) const override { return {}; }
+  std::string_view query() const override { return {}; }
+};
+constexpr NoFields no_fields;
+
+}  // namespace
 
 bool Admission::decide(const Request& request, Now now) {
   if (stage_ == Stage::decided) return true;
@@ -13,53 +23,53 @@ bool Admission::decide(const Request& request, Now now) {
   if (stage_ == Stage::awaiting_attempts && snapshot_ != worker_.snapshot())
     stage_ = Stage::planning;
 
-  if (stage_ == Stage::planning && !(make_plan(request, now) && reserve_room(request, now)))
-    return stage_ == Stage::decided;
+  if (stage_ == Stage::planning) {
+    Next next = screen(request, now);
+    if (next == Next::go_on) next = identify(request, now);
+    if (next == Next::go_on) {
+      // Plan: the rules that apply, and what it asks of each.
+      planner_.make_plan(policy(), worker_.shared.limiter.sources(),
+                         {request, readings_, identification_.principals(), now}, facts_);
+      next = make_room(request, now);
+    }
+    if (next != Next::go_on) return next == Next::turned_away;
+  }
   const std::optional<Verdict> verdict = charge(request, now);
   if (verdict) conclude(request, *verdict, now);
   return verdict.has_value();
 }
 
-// False if the request is turned away, or has to wait for a credential check.
-bool Admission::make_plan(const Request& request, Now now) {
+// Screen: the source, and every way in which an upstream might read the path.
+Admission::Next Admission::screen(const Request& request, Now now) {
   snapshot_ = worker_.snapshot();
   planner_.clear();
-
-  // Screen: the source, and every way in which an upstream might read the path.
   const Address address = request.address.value_or(Address{});
   facts_ = {.address = address,
             .source = request.address ? Source::of(address, policy().prefixes()) : Source{},
             .preflight = request.preflight,
-            .fields = request.fields};
+            .fields = request.fields != nullptr ? request.fields : &no_fields};
   if (request.address && Penalties(worker_, policy()).denies(address, now.wall))
     return turn_away(request, Action::deny, now);
-  // The thread's next request overwrites these, so they must not outlive this call.
-  const std::span<const std::string> readings = worker_.paths.of(request.path);
-  if (readings.empty()) return turn_away(request, Action::malformed, now);
-
-  // Identify: every principal that its credentials prove.
-  switch (identification_.run(
-      {*snapshot_, request.credentials, request.vouched, facts_, readings, now})) {
-    case Identification::Result::pending:
-      return false;
-    case Identification::Result::too_many:
-      static_assert(CredentialReader::max_credentials == 8);
-      return turn_away(request, Action::malformed, now,
-                       "The request carries more than 8 different credentials.");
-    case Identification::Result::done:
-      break;
-  }
-
-  // Plan: the rules that apply, and what it asks of each.
-  planner_.make_plan(policy(), worker_.shared.limiter.sources(),
-                     {request, readings, identification_.principals(), now}, facts_);
-  return true;
+  readings_ = worker_.paths.of(request.path);
+  return readings_.empty() ? turn_away(request, Action::malformed, now) : Next::go_on;
 }
 
-// Reserve: the memory and sockets that the front end needs for it. False if it is turned away.
-bool Admission::reserve_room(const Request& request, Now now) {
-  if (request.room == nullptr) return true;
-  switch (request.room->reserve(facts_.principal, now.steady)) {
+// Identify: every principal that its credentials prove.
+Admission::Next Admission::identify(const Request& request, Now now) {
+  const Identification::Result result = identification_.run(
+      {*snapshot_, request.credentials, request.vouched, facts_, readings_, now});
+  if (result == Identification::Result::too_many) {
+    static_assert(CredentialReader::max_credentials == 8);
+    return turn_away(request, Action::malformed, now,
+                     "The request carries more than 8 different credentials.");
+  }
+  return result == Identification::Result::pending ? Next::wait : Next::go_on;
+}
+
+// Make room: the memory and sockets that the front end needs for it.
+Admission::Next Admission::make_room(const Request& request, Now now) {
+  if (request.room == nullptr) return Next::go_on;
+  switch (request.room->enter(facts_.principal, now.steady)) {
     case Room::Answer::granted:
       break;
     case Room::Answer::scarce:
@@ -69,7 +79,7 @@ bool Admission::reserve_room(const Request& request, Now now) {
       return turn_away(request, Action::refuse, now,
                        "Too many connections or requests are in progress for this client.");
   }
-  return true;
+  return Next::go_on;
 }
 
 // Charge: every rule or none. Nothing if it has to wait for the fleet or for attempts in progress.
@@ -106,8 +116,9 @@ void Admission::conclude(const Request& request, const Verdict& verdict, Now now
   recorder_.record_decision(request, policy(), facts_, plan(), decision_, now);
 }
 
-// Decides without asking any rule. Returns false, for the phase that calls it to return.
-bool Admission::turn_away(const Request& request, Action action, Now now, std::string_view detail) {
+// Decides without asking any rule.
+Admission::Next Admission::turn_away(const Request& request, Action action, Now now,
+                                     std::string_view detail) {
   stop_waiting();
   stage_ = Stage::decided;
   decision_ = {.action = action,
@@ -116,7 +127,7 @@ bool Admission::turn_away(const Request& request, Action action, Now now, std::s
                .close = request.own_connection && action != Action::overloaded,
                .detail = detail};
   recorder_.record_turned_away(request, action);
-  return false;
+  return Next::turned_away;
 }
 
 void Admission::stop_waiting() {

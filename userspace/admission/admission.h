@@ -46,11 +46,15 @@ class Admission {
  private:
   enum class Stage : std::uint8_t { planning, asking_fleet, awaiting_attempts, decided };
 
-  bool make_plan(const Request& request, Now now);
-  bool reserve_room(const Request& request, Now now);
+  // How a phase leaves the request.
+  enum class Next : std::uint8_t { go_on, wait, turned_away };
+
+  Next screen(const Request& request, Now now);
+  Next identify(const Request& request, Now now);
+  Next make_room(const Request& request, Now now);
   std::optional<Verdict> charge(const Request& request, Now now);
   void conclude(const Request& request, const Verdict& verdict, Now now);
-  bool turn_away(const Request& request, Action action, Now now, std::string_view detail = {});
+  Next turn_away(const Request& request, Action action, Now now, std::string_view detail = {});
   void stop_waiting();
 
   WorkerContext& worker_;
@@ -58,6 +62,9 @@ class Admission {
   Stage stage_ = Stage::planning;
   std::shared_ptr<const Snapshot> snapshot_;
   Facts facts_;
+  // Of the path. The thread's next request overwrites them, so each call of `screen` sets them
+  // anew.
+  std::span<const std::string> readings_;
   Decision decision_;
   WaitingPlace place_;  // while it is delayed or held
   Permit permit_{worker_.shared};

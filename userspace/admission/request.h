@@ -27,7 +27,7 @@ class Room {
   };
 
   // Enters the request under the principal, or else under its source. It may be called again.
-  virtual Answer reserve(const Principal* principal, Instant now) = 0;
+  virtual Answer enter(const Principal* principal, Instant now) = 0;
 
  protected:
   ~Room() = default;

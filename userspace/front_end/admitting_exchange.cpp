@@ -85,7 +85,7 @@ std::string_view AdmittingExchange::query() const {
   return target;
 }
 
-Room::Answer AdmittingExchange::reserve(const Principal* principal, Instant now) {
+Room::Answer AdmittingExchange::enter(const Principal* principal, Instant now) {
   Ledger& ledger = worker_.shared.ledger;
   Peer& peer = *client.peer;
   // It is measured as it will be if it is let in.

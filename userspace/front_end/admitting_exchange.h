@@ -42,7 +42,7 @@ class AdmittingExchange : public Exchange, private Room, private RequestFields {
  private:
   enum class Stage : std::uint8_t { idle, deciding, suspended, waiting, acting };
 
-  Answer reserve(const Principal* principal, Instant now) final;
+  Answer enter(const Principal* principal, Instant now) final;
   void assign_holder() final;
   std::vector<std::string_view> header(std::string_view name) const final;
   std::string_view query() const final;

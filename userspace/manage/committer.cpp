@@ -76,8 +76,10 @@ Receipt Committer::commit(const Author& author, Prepared prepared,
 void Committer::finish() {
   if (!stored_) return;
   const Now now = Now::read();
-  state_.apply(stored_->change, now.wall);
-  enforcement_.put_in_force(stored_->policy, stored_->loaded, now.steady);
+  const std::shared_ptr<const Snapshot> earlier = enforcement_.shared.snapshots.get();
+  state_.apply(stored_->change, now.wall,
+               [this] { enforcement_.publish(stored_->policy, stored_->loaded); });
+  enforcement_.follow_up(earlier ? earlier->policy : nullptr, stored_->loaded, now.steady);
   loaded_ = stored_->loaded;
   stored_.reset();
 }

@@ -13,17 +13,20 @@ Enforcement::Enforcement(const Config& config, std::uint64_t secret,
       registry_(std::move(registry)),
       problems_(problems) {}
 
-void Enforcement::put_in_force(const std::shared_ptr<const Policy>& next,
-                               const std::shared_ptr<const LoadedConfig>& loaded, Instant now) {
-  const std::shared_ptr<const Snapshot> earlier = shared.snapshots.get();
-  const bool is_new = !earlier || earlier->policy != next;
-  if (loaded != loaded_) shim_setups.replace(loaded->shim);
-  access_log.write_to(next->config().daemon.access_log);
-  loaded->identifier->maintain(now);
+void Enforcement::publish(const std::shared_ptr<const Policy>& next,
+                          const std::shared_ptr<const LoadedConfig>& loaded) {
   // A new snapshot makes waiting requests plan again, which a change to the registry needs too.
   shared.snapshots.publish(std::make_shared<Snapshot>(Snapshot{next, loaded->identifier}));
+  if (loaded != loaded_) shim_setups.replace(loaded->shim);
+  access_log.write_to(next->config().daemon.access_log);
+}
+
+void Enforcement::follow_up(const std::shared_ptr<const Policy>& earlier,
+                            const std::shared_ptr<const LoadedConfig>& loaded, Instant now) {
+  const std::shared_ptr<const Policy> next = policy();
+  loaded->identifier->maintain(now);
   update_kernel(*next);
-  if (earlier && is_new && next->is_looser_than(*earlier->policy))
+  if (earlier && earlier != next && next->is_looser_than(*earlier))
     shared.limiter.sources().pardon();
   version_text_ = version_.of(next);
   if (fleet) fleet->configure(next->config(), version_text_);

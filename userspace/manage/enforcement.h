@@ -19,10 +19,14 @@ class Enforcement {
   Enforcement(const Config& config, std::uint64_t secret, const std::set<std::string>& interfaces,
               std::shared_ptr<Registry> registry, Problems& problems);
 
+  // Shows requests the policy. It is quick, and takes none of the registry's locks.
+  void publish(const std::shared_ptr<const Policy>& next,
+               const std::shared_ptr<const LoadedConfig>& loaded);
+  // Then brings the kernel, the fleet and the rest into line with what was published.
   // Also after a change to the registry alone, with the same policy. A failure to write to the
   // kernel is not thrown: it becomes a problem, and `maintain` tries again.
-  void put_in_force(const std::shared_ptr<const Policy>& next,
-                    const std::shared_ptr<const LoadedConfig>& loaded, Instant now);
+  void follow_up(const std::shared_ptr<const Policy>& earlier,
+                 const std::shared_ptr<const LoadedConfig>& loaded, Instant now);
   // Once a second.
   void maintain(Instant now);
 

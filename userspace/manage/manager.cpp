@@ -18,6 +18,20 @@ void append(std::vector<std::string>& notes, const std::vector<std::string>& mor
   notes.insert(notes.end(), more.begin(), more.end());
 }
 
+// What has been changed since `edits` were made is newer, and stays. Returns how many that spares.
+std::size_t drop_overtaken(std::vector<Edit>& edits, const RunTimeState& state) {
+  return std::erase_if(edits, [&](const Edit& edit) {
+    const std::optional<std::string> present = state.value_of(edit.subject);
+    return present != edit.before && present != edit.after;
+  });
+}
+
+void note_overtaken(std::size_t count, Receipt& receipt) {
+  if (count == 0) return;
+  receipt.notes.push_back(fmt::format(
+      "{} of its items changed on this node meanwhile, and kept the newer value", count));
+}
+
 }  // namespace
 
 Manager::Manager(Loop& loop, Config config, ConfigSource source,
@@ -169,12 +183,15 @@ Receipt Manager::change_everywhere(const Author& author, const MakeEdits& make_e
     if (fleet_changes_.has_pending()) take_fleet_changes();
     edits = make_edits();
     committer_->prepare(edits, loaded);
+    for (Edit& edit : edits) edit.before = state_.value_of(edit.subject);
   });
   const std::vector<FleetChange> posted = FleetChanges::post(healthy_fleet(), author.who, edits);
   return call([&] {
-    // It is checked again, because other changes may have been made during the wait.
+    // Other changes may have been made during the wait, so it is checked again.
+    const std::size_t overtaken = drop_overtaken(edits, state_);
     Receipt receipt = committer_->commit(author, committer_->prepare(std::move(edits), loaded));
     fleet_changes_.made_here(posted);
+    note_overtaken(overtaken, receipt);
     return receipt;
   });
 }
@@ -235,14 +252,14 @@ Receipt Manager::roll_back(Author author, std::optional<std::int64_t> id) {
     });
   }
   author.action = fmt::format("rollback to {}{}", plan.id, author.fleet ? " --fleet" : "");
+  std::size_t overtaken = 0;
   const auto make_edits = [&] {
-    // What has been changed since the rollback was asked for is newer, and stays.
-    std::erase_if(plan.edits,
-                  [&](const Edit& edit) { return state_.value_of(edit.subject) != edit.before; });
+    overtaken = drop_overtaken(plan.edits, state_);
     return std::move(plan.edits);
   };
   Receipt receipt = change(author, make_edits, loaded);
   receipt.notes.push_back(fmt::format("the policy is as it was after change {}", plan.id));
+  note_overtaken(overtaken, receipt);
   if (loaded) {
     append(receipt.notes, loaded->notes);
     receipt.notes.emplace_back("the file on disk is unchanged; fix it before the next reload");

@@ -77,17 +77,22 @@ const Principal* Keys::principal_for(const Digest& digest, WallTime now, bool& k
   });
 }
 
-void Keys::apply(const RegistryChanges& changes) {
+void Keys::apply(const RegistryChanges& changes, const std::function<void()>& when_visible) {
   const std::scoped_lock lock(mutex_);
   unindexed_.reserve(changes.removed_keys.size() + changes.keys.size());
   for (const Digest& digest : changes.removed_keys) replace(digest, nullptr);
   for (const auto& [digest, key] : changes.keys) replace(digest, &key);
-  if (unindexed_.empty() && changes.revoked.empty() && !changes.configured) return;
-  index_.write([&](Index& index) {
-    if (changes.configured) index.set_configured(changes.configured);
-    for (const auto& [digest, entry] : unindexed_) index.set_added(digest, entry);
-    for (const Digest& digest : changes.revoked) index.revoke(digest);
-  });
+  if (unindexed_.empty() && changes.revoked.empty() && !changes.configured) {
+    when_visible();
+    return;
+  }
+  index_.write(
+      [&](Index& index) {
+        if (changes.configured) index.set_configured(changes.configured);
+        for (const auto& [digest, entry] : unindexed_) index.set_added(digest, entry);
+        for (const Digest& digest : changes.revoked) index.revoke(digest);
+      },
+      when_visible);
   unindexed_ = decltype(unindexed_)();
   removed_.clear();
 }

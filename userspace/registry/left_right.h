@@ -56,11 +56,13 @@ class LeftRight {
 
   // Calls `change` on each copy. If it throws, the copies may differ until a later call makes the
   // same change again, so making it twice must be harmless. One thread at a time.
-  template <class Change>
-  void write(Change change) {
+  // `when_visible` is called as soon as readers see the change.
+  template <class Change, class Callback = void (*)()>
+  void write(Change change, Callback when_visible = [] {}) {
     const unsigned earlier = current_.load(std::memory_order_relaxed);
     change(copies_[1 - earlier].value);
     current_.store(1 - earlier);
+    when_visible();
     ReadSection::wait_for_all();
     change(copies_[earlier].value);
   }

@@ -8,6 +8,7 @@ namespace edgelimit {
 namespace {
 
 constexpr std::size_t entries_per_lock = 1024;
+constexpr std::size_t expiries_at_once = 10'000;
 
 }  // namespace
 
@@ -35,7 +36,8 @@ std::optional<Listed> Lists::search(const Address& address, WallTime now) const 
   });
 }
 
-void Lists::apply(const RegistryChanges& changes, WallTime now) {
+void Lists::apply(const RegistryChanges& changes, WallTime now,
+                  const std::function<void()>& when_visible) {
   const std::scoped_lock lock(mutex_);
   if (changes.configured) replace_configured(changes.configured);
   for (const ListPlace& place : changes.unlisted) remove(place);
@@ -44,7 +46,11 @@ void Lists::apply(const RegistryChanges& changes, WallTime now) {
     added_.emplace(place, entry);
     if (entry.expires != WallTime::max()) expiries_.emplace(entry.expires, place);
   }
-  if (!unindexed_.empty()) update_index(now);
+  if (unindexed_.empty()) {
+    when_visible();
+  } else {
+    update_index(now, when_visible);
+  }
 }
 
 void Lists::replace_configured(std::shared_ptr<const ConfiguredEntries> configured) {
@@ -75,7 +81,7 @@ std::optional<Listing> Lists::strongest(const Network& network, WallTime now) co
   return std::nullopt;
 }
 
-void Lists::update_index(WallTime now) {
+void Lists::update_index(WallTime now, const std::function<void()>& when_visible) {
   std::vector<std::pair<Network, std::optional<Listing>>> updates;
   updates.reserve(unindexed_.size());
   for (const Network& network : unindexed_) {
@@ -86,10 +92,12 @@ void Lists::update_index(WallTime now) {
       changed_.push_back({network, was != nullptr && was->as == Listed::denied});
   }
   any_ = true;
-  index_.write([&](Index& index) {
-    for (const auto& [network, listing] : updates) index.set(network, listing);
-    index.listings.shrink();
-  });
+  index_.write(
+      [&](Index& index) {
+        for (const auto& [network, listing] : updates) index.set(network, listing);
+        index.listings.shrink();
+      },
+      when_visible);
   any_ = !index_.current().listings.entries().empty();
   unindexed_ = std::vector<Network>();
 }
@@ -146,7 +154,8 @@ std::size_t Lists::added_after(const RegistryChanges& changes) const {
 std::vector<ListPlace> Lists::expired(WallTime now) const {
   const std::scoped_lock lock(mutex_);
   std::vector<ListPlace> places;
-  for (auto at = expiries_.begin(); at != expiries_.end() && at->first <= now; ++at)
+  for (auto at = expiries_.begin();
+       at != expiries_.end() && at->first <= now && places.size() < expiries_at_once; ++at)
     places.push_back(at->second);
   return places;
 }

@@ -19,7 +19,9 @@ class Lists {
   }
 
   // Entries that have expired by `now` are kept, for `expired` to report, but are not in force.
-  void apply(const RegistryChanges& changes, WallTime now);
+  void apply(
+      const RegistryChanges& changes, WallTime now,
+      const std::function<void()>& when_visible = [] {});
   // The networks whose listing has changed since the last call.
   std::vector<ChangedListing> take_changed();
 
@@ -32,6 +34,7 @@ class Lists {
   // These are about the entries that were added at run time.
   std::optional<ListEntry> added(const ListPlace& place) const;
   std::size_t added_after(const RegistryChanges& changes) const;
+  // Only so many at a time, so that removing them holds up no other change for long.
   std::vector<ListPlace> expired(WallTime now) const;
   // In order. No lock is held during `visit`, so it may be slow, and the list may change meanwhile.
   void for_each_added(Listed list,
@@ -51,7 +54,7 @@ class Lists {
   void replace_configured(std::shared_ptr<const ConfiguredEntries> configured);
   void remove(const ListPlace& place);
   std::optional<Listing> strongest(const Network& network, WallTime now) const;
-  void update_index(WallTime now);
+  void update_index(WallTime now, const std::function<void()>& when_visible);
 
   LeftRight<Index> index_;
   alignas(64) std::atomic<bool> any_{false};

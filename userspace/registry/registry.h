@@ -11,9 +11,14 @@ namespace edgelimit {
 struct Registry {
   // Every lookup that starts after this returns sees the changes. If memory runs out it throws with
   // part of them made, and must be called again with the same ones.
-  void apply(const RegistryChanges& changes, WallTime now) {
-    keys.apply(changes);
-    lists.apply(changes, now);
+  //
+  // A reload's lists, keys and policy belong together. So the slow work comes before and after, and
+  // the lists, the keys and whatever `when_visible` publishes switch one right after another.
+  // `when_visible` must take none of the registry's locks.
+  void apply(
+      const RegistryChanges& changes, WallTime now,
+      const std::function<void()>& when_visible = [] {}) {
+    lists.apply(changes, now, [&] { keys.apply(changes, when_visible); });
   }
 
   // The same for the same content, however it came about.

@@ -218,7 +218,7 @@ std::int64_t Database::make_room_in_history(std::int64_t id, std::span<const Edi
   // A change drops little more than it adds, so that a small one stays quick even if the oldest is
   // huge, or the history is far over its limit.
   const std::int64_t wanted = std::min(total - max_history_bytes_, added + (16 << 10));
-  if (wanted <= 0) return total;
+  if (wanted <= 0 || added == 0) return total;
   std::int64_t freed = 0;
   std::int64_t last_row = 0;
   for (Query rows(*this, fmt::format("SELECT rowid, {} FROM edits ORDER BY rowid", text_bytes_sql));

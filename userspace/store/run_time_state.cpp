@@ -39,7 +39,8 @@ void RunTimeState::store(const Change& change, std::span<const FleetChange> reco
   revision_ = std::max(revision_, database_.commit(change, records));
 }
 
-void RunTimeState::apply(const CheckedChange& change, WallTime now) {
+void RunTimeState::apply(const CheckedChange& change, WallTime now,
+                         const std::function<void()>& when_visible) {
   for (const Edit& edit : change.edits) {
     if (edit.after) {
       values_.insert_or_assign(edit.subject, *edit.after);
@@ -48,7 +49,7 @@ void RunTimeState::apply(const CheckedChange& change, WallTime now) {
     }
   }
   settings_ = change.adjustments.settings;
-  registry_->apply(change.adjustments, now);
+  registry_->apply(change.adjustments, now, when_visible);
 }
 
 RunTimeState::Rollback RunTimeState::plan_rollback(std::optional<std::int64_t> id) {
