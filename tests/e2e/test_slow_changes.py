@@ -103,6 +103,20 @@ def test_set_overtakes_a_fleet_change_that_waits_for_redis(start, spawn):
     assert actions(daemon) == ["deny add 192.0.2.1 --fleet", "set limits.slow_after", "start"]
 
 
+def test_a_fleet_change_spares_what_was_changed_while_it_waited(start, spawn):
+    spawn("redis-server", "--save", "", port=6379)
+    relay = HoldingRelay(b"limits.slow_after")
+    daemon = start({"fleet.redis": "redis://127.0.0.1:6380", "fleet.timeout": "5s"})
+    eventually(lambda: daemon.status()["fleet"]["state"] == "ok", 30)
+    with relay.listener, ThreadPoolExecutor() as pool:
+        posting = pool.submit(daemon.ctl, "set", "limits.slow_after", "11", "--fleet")
+        assert relay.holding.wait(30)
+        daemon.ctl("set", "limits.slow_after", "7")
+        relay.released.set()
+        posting.result()
+    assert daemon.ctl("get", "limits.slow_after").split().count("7") == 1
+
+
 def test_the_same_policy_keeps_its_version(start):
     """Nodes compare versions, so only a new setting that bears on decisions may change this."""
     daemon = start(

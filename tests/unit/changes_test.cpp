@@ -12,8 +12,8 @@ constexpr WallTime noon{20000 * 24h};
 
 class State : public testing::Test {
  protected:
-  void make(std::vector<Edit> edits) {
-    const RunTimeState::CheckedChange change = state_->check(std::move(edits));
+  void make(const std::vector<Edit>& edits) {
+    const RunTimeState::CheckedChange change = state_->check(edits);
     state_->store({.time = noon, .who = "me", .action = "change", .edits = change.edits});
     state_->apply(change, noon);
   }
@@ -119,6 +119,7 @@ TEST_F(History, RefusesARollbackPastWhatItKeepsWhole) {
 TEST_F(History, KeepsTheNewestChangeWhateverItsSizeAndShedsItALittleAtATime) {
   commit(1);
   commit(3000);
+  commit(0);
   EXPECT_EQ(database_->state_at(1).size(), 3000U);
   commit(1);
   EXPECT_LT(edits_kept(), 3000U);
