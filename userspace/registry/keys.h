@@ -26,7 +26,8 @@ class Keys {
   const Principal* principal_for(const Digest& digest, WallTime now, bool& known,
                                  Principal& copy) const;
 
-  void apply(const RegistryChanges& changes, const std::function<void()>& when_visible = [] {});
+  void apply(const RegistryChanges& changes,
+             const std::function<void()>& when_visible = do_nothing);
 
   std::vector<KeyRecord> with_id(std::string_view id) const;
   std::vector<KeyRecord> with_digest(const Digest& digest) const;

@@ -3,8 +3,11 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 namespace edgelimit {
+
+inline void do_nothing() {}
 
 // Marks the calling thread as reading some LeftRight for as long as it lives. They must not nest.
 class ReadSection {
@@ -57,8 +60,8 @@ class LeftRight {
   // Calls `change` on each copy. If it throws, the copies may differ until a later call makes the
   // same change again, so making it twice must be harmless. One thread at a time.
   // `when_visible` is called as soon as readers see the change.
-  template <class Change, class Callback = void (*)()>
-  void write(Change change, Callback when_visible = [] {}) {
+  template <class Change>
+  void write(Change change, const std::function<void()>& when_visible = do_nothing) {
     const unsigned earlier = current_.load(std::memory_order_relaxed);
     change(copies_[1 - earlier].value);
     current_.store(1 - earlier);

@@ -19,9 +19,8 @@ class Lists {
   }
 
   // Entries that have expired by `now` are kept, for `expired` to report, but are not in force.
-  void apply(
-      const RegistryChanges& changes, WallTime now,
-      const std::function<void()>& when_visible = [] {});
+  void apply(const RegistryChanges& changes, WallTime now,
+             const std::function<void()>& when_visible = do_nothing);
   // The networks whose listing has changed since the last call.
   std::vector<ChangedListing> take_changed();
 

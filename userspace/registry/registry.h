@@ -15,9 +15,8 @@ struct Registry {
   // A reload's lists, keys and policy belong together. So the slow work comes before and after, and
   // the lists, the keys and whatever `when_visible` publishes switch one right after another.
   // `when_visible` must take none of the registry's locks.
-  void apply(
-      const RegistryChanges& changes, WallTime now,
-      const std::function<void()>& when_visible = [] {}) {
+  void apply(const RegistryChanges& changes, WallTime now,
+             const std::function<void()>& when_visible = do_nothing) {
     lists.apply(changes, now, [&] { keys.apply(changes, when_visible); });
   }
 

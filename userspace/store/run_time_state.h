@@ -31,8 +31,8 @@ class RunTimeState {
   // All or nothing. With no action in `change`, only the fleet's `records` are stored.
   void store(const Change& change, std::span<const FleetChange> records = {});
   // If memory runs out it throws, and must be called again.
-  void apply(
-      const CheckedChange& change, WallTime now, const std::function<void()>& when_visible = [] {});
+  void apply(const CheckedChange& change, WallTime now,
+             const std::function<void()>& when_visible = do_nothing);
 
   // To the policy as it was after change `id`; with none, to before the last change of policy.
   // Throws if the history does not reach that far.
