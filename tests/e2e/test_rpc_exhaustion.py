@@ -145,6 +145,7 @@ class TestConnections:
         daemon = start_small(HOOK)
         before, quiet = daemon.descriptors(), Channel()
         assert quiet.ask(CUSTOMER) == OK
+        time.sleep(0.2)  # so that it falls idle before any of the leaked connections
         leaked = [
             open_sockets.enter_context(connect("127.0.1.1", port=8082))
             for _ in range(MAX_CONNECTIONS + 30)

@@ -13,8 +13,10 @@ namespace {
 // A handshake can make OpenSSL hold about 150 KiB.
 constexpr std::size_t max_handshakes = 128;
 constexpr std::size_t max_remembered_addresses = 256;
-// A proven connection that has been quiet for this long may give way to a new one.
-constexpr Nanos idle_after = 5s;
+// A proven connection that has been quiet for this long may give way to a new one. The source with
+// the most must lose first, even if another fell quiet a little earlier.
+constexpr Nanos largest_source_idle_after = 5s;
+constexpr Nanos other_source_idle_after = 10s;
 
 // 0 if the descriptor is not an open socket.
 std::uint64_t cookie_of(int fd) {
@@ -103,16 +105,20 @@ void OpenConnections::forget_closed(bool only_closing) {
 // Of the connections in `state`, the source with the most loses its oldest or longest quiet one.
 void OpenConnections::close_one(State state, Instant now) {
   std::map<Address, std::size_t> held;
+  std::size_t most_held = 0;
   for (const auto& [fd, connection] : by_descriptor_) {
-    if (connection.state == state && connection.peer) ++held[source_of(*connection.peer)];
+    if (connection.state == state && connection.peer)
+      most_held = std::max(most_held, ++held[source_of(*connection.peer)]);
   }
   std::tuple<std::size_t, bool, Nanos> worst{};
   int victim = -1;
   for (const auto& [fd, connection] : by_descriptor_) {
     if (connection.state != state || !connection.peer) continue;
     const Nanos waited = state == State::proven ? quiet_time(fd) : now - connection.opened;
-    if (state == State::proven && waited < idle_after) continue;
     const Address source = source_of(*connection.peer);
+    const Nanos idle_after =
+        held[source] == most_held ? largest_source_idle_after : other_source_idle_after;
+    if (state == State::proven && waited < idle_after) continue;
     const std::tuple rank(held[source], std::ranges::count(proven_lately_, source) == 0, waited);
     if (rank < worst) continue;
     worst = rank;
