@@ -89,31 +89,28 @@ class HoldingRelay:
                 (far if sender is near else near).sendall(data)
 
 
-def test_set_overtakes_a_fleet_change_that_waits_for_redis(start, spawn):
+def set_during_fleet_change(start, spawn, command, marker):
+    """Sets limits.slow_after to 7 while Redis's copy of `command`, found by `marker`, is held."""
     spawn("redis-server", "--save", "", port=6379)
-    relay = HoldingRelay(b"deny/192.0.2.1")
+    relay = HoldingRelay(marker)
     daemon = start({"fleet.redis": "redis://127.0.0.1:6380", "fleet.timeout": "5s"})
     eventually(lambda: daemon.status()["fleet"]["state"] == "ok", 30)
     with relay.listener, ThreadPoolExecutor() as pool:
-        posting = pool.submit(daemon.ctl, "deny", "add", "192.0.2.1", "--fleet")
+        posting = pool.submit(daemon.ctl, *command.split(), "--fleet")
         assert relay.holding.wait(30)
         daemon.ctl("set", "limits.slow_after", "7")
         relay.released.set()
         posting.result()
+    return daemon
+
+
+def test_set_overtakes_a_fleet_change_that_waits_for_redis(start, spawn):
+    daemon = set_during_fleet_change(start, spawn, "deny add 192.0.2.1", b"deny/192.0.2.1")
     assert actions(daemon) == ["deny add 192.0.2.1 --fleet", "set limits.slow_after", "start"]
 
 
 def test_a_fleet_change_spares_what_was_changed_while_it_waited(start, spawn):
-    spawn("redis-server", "--save", "", port=6379)
-    relay = HoldingRelay(b"limits.slow_after")
-    daemon = start({"fleet.redis": "redis://127.0.0.1:6380", "fleet.timeout": "5s"})
-    eventually(lambda: daemon.status()["fleet"]["state"] == "ok", 30)
-    with relay.listener, ThreadPoolExecutor() as pool:
-        posting = pool.submit(daemon.ctl, "set", "limits.slow_after", "11", "--fleet")
-        assert relay.holding.wait(30)
-        daemon.ctl("set", "limits.slow_after", "7")
-        relay.released.set()
-        posting.result()
+    daemon = set_during_fleet_change(start, spawn, "set limits.slow_after 11", b"limits.slow_after")
     assert daemon.ctl("get", "limits.slow_after").split().count("7") == 1
 
 
