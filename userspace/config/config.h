@@ -323,6 +323,7 @@ struct Config {
     std::string name = "edgelimit";
     std::string node;
     Nanos timeout = 10ms;
+    std::uint32_t max_keys = 1 << 22;
   } fleet;
 
   std::vector<Route> routes;

@@ -325,6 +325,8 @@ std::vector<Setting> declare() {
      "This node's name in `status`. Unset is the host name."},
     {"fleet.timeout", to(FIELD(fleet.timeout), duration(1ms, 5s)), on_reload,
      "The longest that a request waits for Redis."},
+    {"fleet.max_keys", to(FIELD(fleet.max_keys), slots), on_reload,
+     "Once a Redis server's database has this many keys, anonymous sources get no new ones there."},
   };
   // clang-format on
 }

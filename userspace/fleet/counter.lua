@@ -11,6 +11,7 @@
 --       at which they end. ARGV[12] is the most that the list may hold.
 -- Replies {granted, remaining before the grant, retry after, reset, delay, mark, lease time}.
 -- A refund's `granted` is 1 if a request had been refused, which nodes should now ask for again.
+-- Unless ARGV[13] is 0, no new counter is made once the database has that many keys: the reply is {0}.
 local action, kind = ARGV[1], ARGV[2]
 local permits, window, cost = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local free_excess, extra, lease = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
@@ -19,6 +20,8 @@ local sharers, mark = tonumber(ARGV[9]), tonumber(ARGV[10])
 local clock = redis.call('TIME')
 local now = clock[1] * 1e6 + clock[2]
 local stored = redis.call('GET', KEYS[1])
+local max_keys = tonumber(ARGV[13])
+if not stored and not KEYS[2] and max_keys > 0 and redis.call('DBSIZE') >= max_keys then return {0} end
 local state = stored and cmsgpack.unpack(stored) or {window = window, due = {}, count = {}, ends = 0}
 local due, count = state.due, state.count
 

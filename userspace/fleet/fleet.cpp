@@ -128,6 +128,7 @@ void Fleet::State::tick() {
   if (seen > sharers || (seen != 0 && !handed_over && now - troubled_at > regroup_time))
     sharers = seen;
   report_usage(now);
+  if (counters.take_lack_of_room()) full_until = now + 10s;
 
   const std::scoped_lock lock(status_mutex);
   if (problem.empty() && !status.problem.empty()) {
@@ -138,7 +139,8 @@ void Fleet::State::tick() {
     warn_from = Instant::max();
     spdlog::warn("fleet degraded, enforcing 1/{} of each limit: {}", sharers.load(), problem);
   }
-  status = {std::move(problem), feed.nodes(), redis.commands_sent(), admitted_alone};
+  status = {std::move(problem), feed.nodes(), redis.commands_sent(), admitted_alone,
+            now < full_until};
 }
 
 void Fleet::State::report_usage(Instant now) {
@@ -228,14 +230,15 @@ void Fleet::configure(const Config& config, const std::string& policy_version) {
   state_->timeout = config.fleet.timeout;
   const bool has_bans = std::ranges::any_of(
       config.rules, [](const RuleSpec& spec) { return !spec.rule.ban.empty(); });
-  state_->loop.post([&state = *state_, policy_version, has_bans,
-                     known_for = config.kernel.known_for,
-                     max_values = config.limits.max_rule_counters] {
-    state.has_bans = has_bans;
-    state.counters.set_max_values(max_values);
-    state.known_for = known_for;
-    state.feed.describe_node(policy_version + " " + state.node_name, known_for);
-  });
+  state_->loop.post(
+      [&state = *state_, policy_version, has_bans, known_for = config.kernel.known_for,
+       max_values = config.limits.max_rule_counters, max_keys = config.fleet.max_keys] {
+        state.has_bans = has_bans;
+        state.counters.set_max_values(max_values);
+        state.counters.set_max_keys(max_keys);
+        state.known_for = known_for;
+        state.feed.describe_node(policy_version + " " + state.node_name, known_for);
+      });
 }
 
 void Fleet::share_secret(const Digest& own, std::function<void(const Digest&)> on_change) {

@@ -23,6 +23,7 @@ struct FleetStatus {
   std::vector<FleetNode> nodes;
   std::uint64_t commands = 0;
   std::uint64_t admitted_alone = 0;  // requests admitted on this node's share
+  bool is_full = false;  // lately, an anonymous source got no counter for fleet.max_keys
 };
 
 // What a counter in Redis holds.

@@ -54,6 +54,7 @@ struct Fleet::State {
   std::set<std::uint64_t> own_blocks;  // posted, and not yet read back
   Instant next_exchange;
   Instant troubled_at;
+  Instant full_until;
   // Being still on the way to Redis is not worth a warning at first.
   Instant warn_from = std::chrono::steady_clock::now() + 2s;
   std::optional<Instant> stop_at;

@@ -21,7 +21,9 @@ struct RedisReservation::Part {
   // Redis cannot tell an attempt in progress from a failure, so failures are also added to a
   // counter of their own. It is read only to choose between waiting and refusing.
   SharedCounter failures() const {
-    return {~counter.key, counter.owner, counter.limit, counter.values, counter.rule};
+    SharedCounter inverse = counter;
+    inverse.key = ~counter.key;
+    return inverse;
   }
   bool holds_permits() const { return grant && grant->permits != 0 && !wanted.peek; }
 };
@@ -167,7 +169,7 @@ bool RedisReservation::begin(const Facts& facts, std::span<Demand> demands, Inst
     Part part{i,
               demand.rule->id,
               {key.hash(fleet_->key_secret), key.common_owner(), demand.limit(), demand.chosen,
-               demand.rule->id},
+               demand.rule->id, facts.principal == nullptr && key.owner() != 0},
               {.cost = demand.cost,
                .sharers = fleet_->sharers.load(std::memory_order_relaxed),
                .peek = purpose == Purpose::explain},

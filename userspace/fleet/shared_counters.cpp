@@ -65,15 +65,17 @@ void SharedCounters::call(std::string_view action, const SharedCounter& counter,
        fmt::to_string(wanted.cost), fmt::to_string(limit.delay), fmt::to_string(wanted.extra),
        fmt::to_string(wanted.lease / 1us), fmt::to_string(wanted.sharers), fmt::to_string(mark),
        fmt::to_string(rest_of_period(limit) / 1us + 1),
-       fmt::to_string(std::max(max_values_ / value_groups, least_in_group))},
+       fmt::to_string(std::max(max_values_ / value_groups, least_in_group)),
+       fmt::to_string(counter.is_of_anonymous_source ? max_keys_ : 0)},
       std::move(on_reply));
 }
 
 void SharedCounters::take(const SharedCounter& counter, const PermitRequest& wanted,
                           std::function<void(std::optional<Grant>)> done) {
   call(wanted.peek ? "peek" : "take", counter, wanted, 0,
-       [done = std::move(done)](const redisReply* reply) {
+       [this, done = std::move(done)](const redisReply* reply) {
          const auto items = items_of(reply);
+         lacked_room_ |= items.size() == 1;
          if (items.size() != 7) {
            done(std::nullopt);
            return;

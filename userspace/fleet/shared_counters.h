@@ -13,6 +13,7 @@ struct SharedCounter {
   Limit limit;
   ChosenValues values{};   // in its key, so that a reset of any of them finds it
   std::uint64_t rule = 0;  // its id, under which Redis lists the counters that have values
+  bool is_of_anonymous_source = false;
 
   bool has_values() const { return values != ChosenValues{}; }
 };
@@ -47,6 +48,9 @@ class SharedCounters {
 
   // About how many counters of values Redis may keep for each rule.
   void set_max_values(std::size_t count) { max_values_ = count; }
+  void set_max_keys(std::size_t count) { max_keys_ = count; }
+  // Since the last call: whether a source got no counter because a server has that many keys.
+  bool take_lack_of_room() { return std::exchange(lacked_room_, false); }
 
   bool is_reachable(const SharedCounter& counter) { return redis_.is_responsive(key_of(counter)); }
 
@@ -70,6 +74,8 @@ class SharedCounters {
   RedisClient& redis_;
   std::string name_;
   std::size_t max_values_ = 0;
+  std::size_t max_keys_ = 0;
+  bool lacked_room_ = false;
 };
 
 }  // namespace edgelimit

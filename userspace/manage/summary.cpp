@@ -25,8 +25,13 @@ Summary Summary::of(Enforcement& enforcement, const Problems& problems, ParentRe
   add({enforcement.access_log.problem()});
   add(problems.all());
   if (enforcement.fleet) {
-    if (const std::string problem = enforcement.fleet->status().problem; !problem.empty())
-      add({"fleet: " + problem});
+    const FleetStatus fleet = enforcement.fleet->status();
+    if (!fleet.problem.empty()) add({"fleet: " + fleet.problem});
+    if (fleet.is_full) {
+      add(
+          {"fleet: Redis has as many keys as fleet.max_keys allows, so new anonymous sources get "
+           "each node's share; if this is no crowd, raise it"});
+    }
   }
   std::erase(summary.problems, "");
   summary.warnings = std::move(certificates.warnings);
