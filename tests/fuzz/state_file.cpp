@@ -1,8 +1,10 @@
-// The input is a list of bytes to overwrite in a sound counter file or database.
+// The input is a list of bytes to overwrite in a sound table file or database.
 #include <spdlog/spdlog.h>
 
 #include "base/file.h"
 #include "store/database.h"
+#include "store/stored_accounts.h"
+#include "store/stored_bans.h"
 #include "store/stored_tables.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/rig.h"
@@ -99,14 +101,101 @@ void fuzz_database(const ScratchFolder& folder, std::string_view edits) {
   require(read_file(path) == bytes, "opening a damaged database never writes to it");
 }
 
+void ban_clients(const std::filesystem::path& path, const el_geometry& size) {
+  Rule rule = rule_of(Kind::fixed, limit, 10s);
+  rule.ban = {1min, 1h};
+  StoredBans stored(path, size, start.wall, {}, [] {});
+  BanTable& table = stored.table();
+  for (std::uint32_t who = 0; who < clients; ++who) {
+    const Address address = client(who).address;
+    const Network network = Network::around(address, 32, 64);
+    const bool has_room =
+        table
+            .impose({.subject = Ban::subject_of(network), .rule = rule.id, .network = network},
+                    rule, start.wall)
+            .has_value();
+    std::vector<Ban> found;
+    table.find_around(address, start.wall, found);
+    require(!has_room || !found.empty(), "damage keeps nobody from being banned");
+  }
+  for (std::size_t shard = 0; shard < table.shard_count(); ++shard) {
+    for (const Ban& ban : table.rows(shard, start.wall)) {
+      require(ban.ends <= start.wall + Ban::clock_tolerance + longest_ban,
+              "damage bans nobody for good");
+      ban.name();
+    }
+  }
+}
+
+void fuzz_bans(const ScratchFolder& folder, std::string_view edits, bool resized) {
+  static const std::string sound = [&] {
+    ban_clients(folder.path() / "sound", geometry);
+    return read_file(folder.path() / "sound");
+  }();
+  const std::size_t table_bytes = BanTable::bytes_for(geometry);
+  const Stretch table{sound.size() - table_bytes, table_bytes};
+  const std::string bytes = damaged(sound, std::array{Stretch{0, 128}, table, table, table}, edits);
+  const std::filesystem::path path = folder.write("bans", bytes);
+  try {
+    ban_clients(path, resized ? geometry_for(256, secret) : geometry);
+  } catch (const Error&) {
+    require(read_file(path) == bytes, "a refused file is left as it was");
+  }
+}
+
+// The accounts' own file lasts only for a boot. After each, they are made from this database.
+void fuzz_usage(const ScratchFolder& folder, std::string_view edits) {
+  static const std::string sound = [&] {
+    {
+      UsageDatabase database(folder.path() / "sound");
+      std::vector<UsageEntry> entries;
+      for (std::uint64_t who = 1; who <= clients; ++who) {
+        entries.push_back({who,
+                           AccountName{"monthly", std::string(8 * who, 'p')}.pack(),
+                           {.id = who,
+                            .version = 1,
+                            .ends = (start.wall + 1h).time_since_epoch().count(),
+                            .used = 1}});
+      }
+      database.write(entries, {1, start.wall});
+      for (UsageEntry& entry : entries) {
+        entry.tally.has_row = true;
+        ++entry.tally.version;
+      }
+      database.write(entries, {1, start.wall});
+      database.store_debts(1, "some");
+    }
+    return read_file(folder.path() / "sound");
+  }();
+  const std::string bytes =
+      damaged(sound, std::array{Stretch{0, 128}, Stretch{0, sound.size()}}, edits);
+  folder.write("usage.db", bytes);
+  try {
+    StoredAccounts accounts(folder.path(), secret, start.wall);
+    accounts.table().visit_all(0, AccountTable::max_records, [&](Account& account) {
+      AccountName::unpack(accounts.table().entry_of(account, account.tally()).name).key_text();
+      account.tally().local_start();
+    });
+    accounts.database().debts();
+  } catch (const Error& error) {
+    require(std::string_view(error.what()).find("usage.db") != std::string_view::npos,
+            "an error names the file");
+    require(read_file(folder.path() / "usage.db") == bytes, "a refused database is left as it was");
+  }
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
   spdlog::set_level(spdlog::level::off);
   const ScratchFolder folder;
-  const unsigned choice = take_byte(input) % 4;
+  const unsigned choice = take_byte(input) % 7;
   if (choice == 0) {
     fuzz_database(folder, input);
+  } else if (choice == 4) {
+    fuzz_usage(folder, input);
+  } else if (choice > 4) {
+    fuzz_bans(folder, input, choice == 5);
   } else {
     fuzz_counters(folder, input, choice == 1);
   }
