@@ -66,7 +66,7 @@ TEST_F(Overloaded, AShedRequestSpendsNoPermitAndEarnsNoStrike) {
   EXPECT_NE(call.header("Retry-After"), "none");
   EXPECT_EQ(remaining("all"), before);
   EXPECT_EQ(strikes(), 0);
-  EXPECT_EQ(totals().with_outcome(Outcome::shed), 1);
+  EXPECT_EQ(requests_with(Outcome::shed), 1);
 }
 
 TEST_F(Overloaded, CustomersAndWhatIsExemptDoNotWait) {

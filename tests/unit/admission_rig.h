@@ -275,6 +275,9 @@ class AdmissionRig : public testing::Test {
     return rig.limiter().sources().find(client(0).source).value_or(el_source{}).strikes;
   }
   Totals totals() { return shared.telemetry.totals(); }
+  std::uint64_t requests_with(Outcome outcome) {
+    return totals().by_outcome().at(static_cast<std::size_t>(outcome));
+  }
 
   Rig rig{1024};
   FakeFleet fleet;

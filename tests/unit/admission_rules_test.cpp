@@ -134,9 +134,9 @@ TEST_F(Rules, ADryRunCountsBesideAnEnforcedOneAndEarnsNoStrike) {
   configure(rule_table("trial", "dry_run = true\n" + per_minute(2)) +
             rule_table("real", per_minute(5)));
   EXPECT_EQ(statuses(6), (Statuses{200, 200, 200, 200, 200, 429}));
-  EXPECT_EQ(totals().with_outcome(Outcome::passed), 2U);
-  EXPECT_EQ(totals().with_outcome(Outcome::rejected_dry_run), 3U);
-  EXPECT_EQ(totals().with_outcome(Outcome::rejected), 1U);
+  EXPECT_EQ(requests_with(Outcome::passed), 2U);
+  EXPECT_EQ(requests_with(Outcome::rejected_dry_run), 3U);
+  EXPECT_EQ(requests_with(Outcome::rejected), 1U);
   EXPECT_EQ(strikes(), 1U);
 }
 

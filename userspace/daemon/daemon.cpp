@@ -53,7 +53,7 @@ class Daemon {
     if (config.shim.pools.empty() && !config.hook.listens()) {
       spdlog::warn("neither shim.upstream nor a hook is set, so no request is limited");
     }
-    if (!SocketRing(SocketRing::Method::io_uring_if_allowed).uses_io_uring())
+    if (!loop_.batch().uses_io_uring())
       spdlog::info("io_uring is refused here, so sockets are served with plain system calls");
     notify(&wire::Notice::mutable_ready);
     manager_.gate().set(ChangeGate::State::open);

@@ -7,9 +7,6 @@
 namespace edgelimit {
 namespace {
 
-// The access log's status for a client that left before the answer, as in nginx.
-constexpr unsigned client_left = 499;
-
 bool is_request_id(std::string_view id) {
   return !id.empty() && id.size() <= 128 &&
          std::ranges::all_of(id, [](char c) { return c > ' ' && c < 0x7f; });
@@ -20,7 +17,7 @@ bool is_request_id(std::string_view id) {
 AdmittingExchange::AdmittingExchange(Loop& loop, WorkerContext& worker)
     : loop_(loop),
       worker_(worker),
-      admission_(worker, [this] { return make_waker(); }),
+      admission_(worker, [this] { return waker_.make(); }),
       timer_(loop, *this) {}
 
 void AdmittingExchange::read_request(Via via, std::string_view method, bool trusted) {
@@ -154,13 +151,13 @@ std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
   return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity();
 }
 
-void AdmittingExchange::end_early(unsigned status) {
+void AdmittingExchange::answer_or_abort(unsigned status, std::string_view detail) {
   if (client.head_sent || upstream_status_ != 0) {
     to_session.abort = true;
     return;
   }
   if (stage_ == Stage::waiting) settle_attempts(0);
-  answer_error(status);
+  answer_error(status, detail);
 }
 
 bool AdmittingExchange::advance() {
@@ -242,7 +239,7 @@ void AdmittingExchange::finish() {
                       Now::read);
   }
   timer_.cancel();
-  self_.reset();
+  waker_.cancel();
   for (std::string* joined : {&api_keys_, &authorizations_, &cookies_}) {
     if (joined->capacity() > 1024) std::string().swap(*joined);
   }
@@ -252,16 +249,10 @@ void AdmittingExchange::finish() {
   stage_ = Stage::idle;
 }
 
-std::function<void()> AdmittingExchange::make_waker() {
-  if (!self_) self_ = std::make_shared<AdmittingExchange*>(this);
-  return [&loop = loop_, self = std::weak_ptr(self_)] {
-    loop.post([self] {
-      const auto exchange = self.lock();
-      if (!exchange || (*exchange)->stage_ != Stage::suspended) return;
-      (*exchange)->stage_ = Stage::deciding;
-      (*exchange)->wake();
-    });
-  };
+void AdmittingExchange::resume() {
+  if (stage_ != Stage::suspended) return;
+  stage_ = Stage::deciding;
+  wake();
 }
 
 }  // namespace edgelimit

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "admission/admission.h"
+#include "front_end/request_waker.h"
 #include "http/service.h"
 
 namespace edgelimit {
@@ -11,7 +12,7 @@ class AdmittingExchange : public Exchange, private Room, private RequestFields {
  public:
   bool advance() final;
   void finish() override;
-  void end_early(unsigned status) override;
+  void end_early(unsigned status) override { answer_or_abort(status); }
 
  protected:
   AdmittingExchange(Loop& loop, WorkerContext& worker);
@@ -23,6 +24,8 @@ class AdmittingExchange : public Exchange, private Room, private RequestFields {
   void begin_admission() { stage_ = Stage::deciding; }
   // Answers with a status of our own, and does nothing more.
   void answer_error(unsigned status, std::string_view detail = {});
+  // The same if no answer has begun. Otherwise it breaks that answer off.
+  void answer_or_abort(unsigned status, std::string_view detail = {});
 
   std::size_t measure_extras(Amounts& amounts) const override;
   void settle_attempts(unsigned upstream_status);
@@ -54,7 +57,7 @@ class AdmittingExchange : public Exchange, private Room, private RequestFields {
   RequestBody body() const final;
   void suspend();
   Credentials read_credentials(Via via);
-  std::function<void()> make_waker();
+  void resume();
 
   Stage stage_ = Stage::idle;
   bool has_waited_for_body_ = false;
@@ -63,9 +66,7 @@ class AdmittingExchange : public Exchange, private Room, private RequestFields {
   std::string api_keys_;
   std::string authorizations_;
   std::string cookies_;
-  // Wakers on other threads hold this pointer weakly, so a wake-up for a request that has ended
-  // finds nothing.
-  std::shared_ptr<AdmittingExchange*> self_;
+  RequestWaker waker_{loop_, [this] { resume(); }};
 };
 
 }  // namespace edgelimit

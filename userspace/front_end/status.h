@@ -4,6 +4,9 @@
 
 namespace edgelimit {
 
+// The access log's status for a client that left before the answer, as in nginx.
+constexpr unsigned client_left = 499;
+
 // The HTTP status that tells a client or a hook's caller of the decision.
 constexpr unsigned status_of(const Decision& decision) {
   switch (decision.action) {

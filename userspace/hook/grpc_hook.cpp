@@ -21,8 +21,6 @@ constexpr std::int64_t max_buffered_for_caller = 64 << 20;
 constexpr std::size_t ordinary_message_bytes = 16 << 10;
 // A process that is leaving ends the streams that have been silent for this long.
 constexpr Nanos stream_patience = 1s;
-// The access log's status for a caller that left before the answer, as in nginx.
-constexpr unsigned caller_left = 499;
 
 // One call of any method, from its head to its status.
 class GrpcExchange final : public Exchange {
@@ -76,7 +74,7 @@ class GrpcExchange final : public Exchange {
 
   void finish() override {
     stage_ = Stage::over;
-    if (call_) call_->end(caller_left);
+    if (call_) call_->end(client_left);
     if (!std::exchange(keeps_call_, true)) call_.reset();
   }
 
@@ -147,7 +145,7 @@ class GrpcExchange final : public Exchange {
   void end_call(const CallStatus& status) {
     stage_ = Stage::over;
     to_session.ignores_body = true;
-    if (call_) call_->end(status.code == GrpcStatus::deadline_exceeded ? caller_left : 503);
+    if (call_) call_->end(status.code == GrpcStatus::deadline_exceeded ? client_left : 503);
     send_status(*this, status);
   }
 

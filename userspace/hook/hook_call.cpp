@@ -81,7 +81,7 @@ void HookCall::add_decision() {
 }
 
 void HookCall::end_request(unsigned status) {
-  self_.reset();
+  waker_.cancel();
   if (std::exchange(stage_, Stage::between_requests) != Stage::between_requests)
     admission_.finish(described_.request, {status, 0, started_}, Now::read);
 }
@@ -92,16 +92,10 @@ void HookCall::end(unsigned status) {
   messages_.reset();
 }
 
-std::function<void()> HookCall::make_waker() {
-  if (!self_) self_ = std::make_shared<HookCall*>(this);
-  return [&loop = loop_, self = std::weak_ptr(self_)] {
-    loop.post([self] {
-      const auto call = self.lock();
-      if (!call || (*call)->stage_ != Stage::suspended) return;
-      (*call)->stage_ = Stage::deciding;
-      (*call)->exchange_.wake();
-    });
-  };
+void HookCall::resume() {
+  if (stage_ != Stage::suspended) return;
+  stage_ = Stage::deciding;
+  exchange_.wake();
 }
 
 bool HookCall::start_waiting() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "front_end/request_waker.h"
 #include "hook/call_messages.h"
 #include "hook/wait_budget.h"
 
@@ -30,7 +31,7 @@ class HookCall {
 
   void add_decision();
   void end_request(unsigned status);
-  std::function<void()> make_waker();
+  void resume();
   // False if waiting calls hold too much already.
   bool start_waiting();
   void stop_waiting();
@@ -48,13 +49,11 @@ class HookCall {
   Stage stage_ = Stage::between_requests;
   Instant started_;
   DescribedRequest described_;
-  Admission admission_{worker_, [this] { return make_waker(); }};
+  Admission admission_{worker_, [this] { return waker_.make(); }};
   Head head_;
 
   Timer delay_{loop_, exchange_};
-  // Wakers on other threads hold this pointer weakly, so a wake-up for a request that has ended
-  // finds nothing.
-  std::shared_ptr<HookCall*> self_;
+  RequestWaker waker_{loop_, [this] { resume(); }};
   std::size_t message_bytes_ = 0;
   std::size_t budget_taken_ = 0;  // not 0 while it waits
 };

@@ -17,6 +17,8 @@ class SocketBatch {
 
   explicit SocketBatch(SocketRing::Method method) : ring_(method) {}
 
+  bool uses_io_uring() const { return ring_.uses_io_uring(); }
+
   // The loop has heard something about the socket. Call `read` before any socket is destroyed.
   void on_event(BatchedSocket& socket);
   void read();

@@ -42,6 +42,7 @@ std::array<std::vector<std::string>, part_count> values_of(const Match& match) {
   return values;
 }
 
+// Whether `fits_apart_from_path` holds for every request. A field that it checks belongs here too.
 bool is_only_paths(const Match& match) {
   return !match.paths.empty() && match.routes.empty() && match.methods.empty() &&
          match.hosts.empty() && match.tiers.empty() && !match.authenticated;

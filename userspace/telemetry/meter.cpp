@@ -2,10 +2,6 @@
 
 namespace edgelimit {
 
-std::uint64_t Totals::with_outcome(Outcome outcome) const {
-  return by_outcome().at(static_cast<std::size_t>(outcome));
-}
-
 Activity::Outcomes Totals::by_outcome() const {
   Activity::Outcomes sums{};
   for (const auto& [series, count] : requests)

@@ -84,7 +84,6 @@ struct Totals {
   std::array<Histogram, 2> latency{};  // passed, delayed
 
   std::uint64_t operator[](Count count) const { return counts.at(static_cast<std::size_t>(count)); }
-  std::uint64_t with_outcome(Outcome outcome) const;
   std::array<std::uint64_t, outcome_names.size()> by_outcome() const;
 };
 

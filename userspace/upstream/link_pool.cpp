@@ -50,7 +50,10 @@ void LinkPool::clear() {
 
 // Nobody holds these, so no holder would ever be found over its share for them.
 void LinkPool::shrink(Pressure pressure) {
-  const std::size_t kept = pressure < Pressure::principals_only ? 4 : 0;
+  keep_spare(pressure < Pressure::principals_only ? 4 : 0);
+}
+
+void LinkPool::keep_spare(std::size_t kept) {
   for (auto& [backend, links] : idle_) close_oldest(links, kept);
   for (auto& [backend, links] : http2_) links->shrink(kept);
 }

@@ -46,10 +46,13 @@ class LinkPool {
   void sweep(Instant now);
   // Closes all but a few for each upstream, or all once requests have to wait for sockets.
   void shrink(Pressure pressure);
+  void close_all_spare() { keep_spare(0); }
   // No request will start on any link that exists now.
   void clear();
 
  private:
+  void keep_spare(std::size_t kept);
+
   std::unordered_map<const Backend*, std::vector<std::unique_ptr<Link>>> idle_;
   std::unordered_map<const Backend*, std::unique_ptr<Http2Links>> http2_;
 };

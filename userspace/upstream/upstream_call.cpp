@@ -125,7 +125,7 @@ void UpstreamCall::connect(std::unique_ptr<Link> link) {
   state_.waits_until.reset();
   if (!link_) return;
   link_->stream.set_owner(&exchange_);
-  state_.link_sent_before = link_->stream.sent();
+  state_.before_link = {link_->stream.sent(), sent_anything_};
   link_->use = Backend::Use(*link_->backend);
 }
 
@@ -197,7 +197,7 @@ void UpstreamCall::wait_for(std::optional<Resource> resource) {
   const Instant now = loop_.now();
   if (!state_.waits_until) state_.waits_until = now + setup_->connect_timeout;
   if (now < *state_.waits_until) {
-    if (resource) pool_.shrink(Pressure::exhausted);
+    if (resource) pool_.close_all_spare();
     timer_.wake_at(now + socket_retry_time);
     return;
   }
@@ -394,10 +394,13 @@ UpstreamCall::Event UpstreamCall::on_connection_lost() {
     link_.reset();
     return Event::progress;
   }
+  // A write that waited for its batch may have failed after all.
+  if (link_->stream.broke_after(state_.before_link.bytes))
+    sent_anything_ = state_.before_link.sent_anything;
   // A pooled connection may have been closed just as it was taken. The request is sent again if
   // the upstream cannot have seen it, or if seeing it twice does no harm.
-  const bool unseen = !sent_anything_ || link_->stream.broke_after(state_.link_sent_before);
-  if (link_->reused && !state_.heard && state_.replayable && (state_.idempotent || unseen)) {
+  if (link_->reused && !state_.heard && state_.replayable &&
+      (state_.idempotent || !sent_anything_)) {
     meter_.add(Count::upstream_retries);
     // `wire_` may hold some of the body by now, in HTTP/1.1's framing.
     state_.fresh_only = state_.http1_only = true;

@@ -55,6 +55,8 @@ class UpstreamCall {
   bool has_sent_anything() const {
     return sent_anything_ || (state_.on_http2 && stream_->may_have_been_acted_on());
   }
+  // Of a gRPC call that has no answer yet.
+  bool lacks_first_message() const;
   // How long it has been waiting for the upstream alone, with nothing moving either way.
   Nanos silence() const { return waiting_bytes() == 0 ? loop_.now() - state_.progress_at : 0ns; }
   // Bytes of the response that have arrived and are waiting for room.
@@ -104,7 +106,6 @@ class UpstreamCall {
   Event advance_stream(std::size_t room);
   bool send_on_stream();
   bool fill_upload();
-  bool lacks_first_message() const;
   Nanos grpc_patience() const;
   Event receive_on_stream(std::size_t room);
   Event take_head_from_stream();
@@ -129,7 +130,10 @@ class UpstreamCall {
 
   struct State {
     std::size_t sent = 0;
-    std::uint64_t link_sent_before = 0;  // by earlier requests
+    struct {
+      std::uint64_t bytes = 0;     // that earlier requests had sent on it
+      bool sent_anything = false;  // of this request, on another
+    } before_link;
     Instant progress_at{};
     std::optional<Instant> waits_until{};  // for a socket, while they are scarce
     unsigned refusals = 0;
