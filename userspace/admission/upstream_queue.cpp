@@ -111,6 +111,14 @@ void UpstreamPlace::send_unasked(UpstreamQueue& queue, const Sender& sender,
   UpstreamQueue::Access(queue, now, std::move(lock))->send(*place_, whole);
 }
 
+UpstreamPlace::Expectation UpstreamPlace::expectation() {
+  if (queue_ == nullptr) return {};
+  const std::scoped_lock lock(queue_->mutex_);
+  const RequestClass* request_class = place_->request_class;
+  if (request_class == nullptr || !request_class->is_known()) return {{}, place_->parked};
+  return {std::chrono::duration_cast<Nanos>(request_class->due()), place_->parked};
+}
+
 bool UpstreamPlace::is_worth_awaiting(Instant now) {
   return queue_ != nullptr && UpstreamQueue::Access(*queue_, now)->is_worth_awaiting(*place_);
 }

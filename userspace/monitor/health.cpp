@@ -13,6 +13,7 @@ std::vector<PoolReport> pools_of(const Snapshot& snapshot, const ShimSetup& shim
     PoolReport& pool = pools.emplace_back(PoolReport{&spec, snapshot.queue_of(spec).report()});
     const UpstreamSetup* setup = shim.find_pool(spec.name);
     if (setup == nullptr) continue;
+    pool.slow_clients = setup->slow_clients->report();
     pool.answered = setup->upstreams->totals().answered;
     pool.failed = setup->upstreams->totals().failed;
     for (const auto& backend : setup->upstreams->backends()) {

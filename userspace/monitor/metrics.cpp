@@ -165,6 +165,21 @@ void add_pools(Families& out, const Health& health) {
   }
 }
 
+void add_slow_clients(Families& out, const Health& health) {
+  const auto each_pool = [&](auto figure) {
+    for (const PoolReport& pool : health.pools)
+      out.add(std::invoke(figure, pool.slow_clients), {{"pool", pool.spec->name}});
+  };
+  out.gauge("slow_transfers",
+            "Uploads and downloads that have kept an upstream for over a second.");
+  each_pool(&SlowClients::Report::transfers);
+  out.counter("slow_transfers_ended_total", "Those that were ended, to free the upstream.");
+  each_pool(&SlowClients::Report::ended);
+  out.gauge("slow_clients_restrained",
+            "Clients that are restrained for having had such transfers.");
+  each_pool(&SlowClients::Report::restrained);
+}
+
 void add_servers(Families& out, const Health& health) {
   out.counter("upstream_requests_total",
               "Requests that reached a server, by how it dealt with them.");
@@ -277,6 +292,7 @@ std::string render_metrics(const Health& health, const Vitals& vitals, const Sha
   out.gauge("enforcing", "0 while limits are off or in dry run.").add(health.policy->enforces());
   add_requests(out, health);
   add_pools(out, health);
+  add_slow_clients(out, health);
   add_servers(out, health);
   add_upstream_time(out, health);
   add_penalties(out, health);

@@ -41,10 +41,27 @@ void add_problems_of(const PoolReport& pool, Health& health, Instant now) {
   }
 }
 
+void add_slow_client_problems(const PoolReport& pool, Health& health, Instant now) {
+  const SlowClients::Report& report = pool.slow_clients;
+  if (report.restrained == 0 && !report.restrains_anonymous_uploads) return;
+  const bool hits_customers = report.last_customer_ended > now - 10s;
+  (hits_customers ? health.problems : health.warnings)
+      .push_back(fmt::format(
+          "{} was held up by slow uploads or downloads{}; clients restrained: {}{}; transfers "
+          "ended "
+          "since the start: {}",
+          pool.spec->description(), hits_customers ? ", and a customer's were ended" : "",
+          report.restrained,
+          report.restrains_anonymous_uploads ? ", and all anonymous uploads" : "", report.ended));
+}
+
 }  // namespace
 
 void add_overload_problems(Health& health, Instant now) {
-  for (const PoolReport& pool : health.pools) add_problems_of(pool, health, now);
+  for (const PoolReport& pool : health.pools) {
+    add_problems_of(pool, health, now);
+    add_slow_client_problems(pool, health, now);
+  }
 }
 
 }  // namespace edgelimit

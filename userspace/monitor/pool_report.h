@@ -16,6 +16,7 @@ struct PoolReport {
 
   const PoolSpec* spec;  // in the policy that was in force
   OverloadReport overload;
+  SlowClients::Report slow_clients{};
   std::vector<Server> servers{};
   std::uint64_t answered = 0;
   std::uint64_t failed = 0;

@@ -87,6 +87,9 @@ struct Holder {
   std::int64_t max_buffered = unbounded;
   std::int64_t max_large_heads = unbounded;
   bool known = false;  // a customer has lately used this source, so its newcomers may be too
+
+  // False for trusted sources and exempt keys, and for everyone while limits are not enforced.
+  bool has_bounds() const { return max_buffered != unbounded; }
 };
 constexpr std::array<std::string_view, 3> holder_kind_names{"anonymous", "principal", "trusted"};
 

@@ -14,6 +14,10 @@ void BodyGathering::start_for_key(std::size_t bytes, bool is_needed) {
   ask_for_body();
 }
 
+void BodyGathering::start_patiently() {
+  start_for_key(0, true);
+}
+
 void BodyGathering::ask_for_body() {
   if (deadline_ != Instant::max()) timer_.wake_at(deadline_);
   Message& request = exchange_.request;
@@ -26,21 +30,31 @@ void BodyGathering::ask_for_body() {
   exchange_.to_session.head_ready = true;
 }
 
+std::size_t BodyGathering::most_bytes() const {
+  const Holding& holding = exchange_.holding;
+  if (holding.holder_total().buffered > holding.holder().max_buffered) return 0;
+  if (key_bytes_ != 0) return key_bytes_;
+  return holding.should_economise() ? max_bytes / 16 : max_bytes;
+}
+
 bool BodyGathering::is_done() {
   Message& request = exchange_.request;
-  const Holding& holding = exchange_.holding;
-  std::size_t most = holding.should_economise() ? max_bytes / 16 : max_bytes;
-  if (key_bytes_ != 0) most = key_bytes_;
-  if (holding.holder_total().buffered > holding.holder().max_buffered) most = 0;
-  const bool goes_on = !request.ended && request.body.size() <= most && loop_.now() < deadline_;
-  exchange_.to_session.gathers_body = goes_on ? most + 1 : 0;
-  exchange_.to_session.wants_body = goes_on;
-  if (goes_on) return false;
-  timer_.cancel();
-  exchange_.response.clear();
+  if (!request.ended && !is_full() && loop_.now() < deadline_) {
+    exchange_.to_session.gathers_body = most_bytes() + 1;
+    exchange_.to_session.wants_body = true;
+    return false;
+  }
+  stop();
   // Only chunks can carry trailers.
   if (request.ended && request.trailers.size() == 0) request.length = request.body.size();
   return true;
+}
+
+void BodyGathering::stop() {
+  exchange_.to_session.gathers_body = 0;
+  exchange_.to_session.wants_body = false;
+  timer_.cancel();
+  exchange_.response.clear();
 }
 
 }  // namespace edgelimit

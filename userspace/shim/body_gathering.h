@@ -19,12 +19,18 @@ class BodyGathering {
   // For a rule's key: until the body ends or has more than `bytes`, and for no longer than
   // `max_time` unless `is_needed`. The session's timeout ends a client that stalls.
   void start_for_key(std::size_t bytes, bool is_needed);
+  // For a client that may not keep the upstream waiting: with no limit on the time.
+  void start_patiently();
+  bool is_full() const { return exchange_.request.body.size() > most_bytes(); }
   // True once the request is to go on, with a length or as a stream.
   bool is_done();
+  // Lets the request go on as it is.
+  void stop();
   void reset() { timer_.cancel(); }
 
  private:
   void ask_for_body();
+  std::size_t most_bytes() const;
 
   Loop& loop_;
   Exchange& exchange_;

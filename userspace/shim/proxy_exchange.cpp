@@ -127,7 +127,7 @@ void ProxyExchange::act(const Decision& decision) {
   if (is_sent_in_chunks(request) && !is_grpc_) {
     gathering_.start();
   } else {
-    forward();
+    forward_unless_restrained();
   }
 }
 
@@ -153,12 +153,35 @@ void ProxyExchange::answer_with_usage() {
   answer(200, "application/json", usage_document(admission_, *principal, Now::read().wall));
 }
 
-void ProxyExchange::forward() {
-  static const PrivateLink none;
-  Peer& peer = *client.peer;
+// False if nothing has changed.
+bool ProxyExchange::gather() {
+  const std::size_t gathered_before = to_session.gathers_body;
+  // Neither a gRPC call nor a request with no body is to be given a length.
+  const bool stays_as_it_is =
+      request.ended && (is_grpc_ || (stage_ == Stage::restrained && client.received == 0));
+  const bool is_done = stays_as_it_is || gathering_.is_done();
+  const Stage before = stage_;
+  if (is_done || stage_ == Stage::restrained) forward_unless_restrained();
+  return stage_ != before || to_session.gathers_body != gathered_before;
+}
+
+void ProxyExchange::forward_unless_restrained() {
   std::shared_ptr<const UpstreamSetup> setup =
       service_.upstream_setup(*admission_.plan().upstream.pool);
   if (!setup) return end_early(503);
+  if (may_send_to(*setup)) {
+    if (stage_ == Stage::restrained) gathering_.stop();
+    forward(std::move(setup));
+  } else if (std::exchange(stage_, Stage::restrained) != Stage::restrained) {
+    restrained_since_ = loop_.now();
+    gathering_.start_patiently();
+  }
+}
+
+void ProxyExchange::forward(std::shared_ptr<const UpstreamSetup> setup) {
+  static const PrivateLink none;
+  Peer& peer = *client.peer;
+  transfer_.on_sent(loop_.now());
   stage_ = Stage::forwarding;
   Buffer head;
   write_upstream_head(request, peer, admission_request_, admission_.policy(), setup->spec,
@@ -208,11 +231,7 @@ bool ProxyExchange::has_read_body() {
 
 bool ProxyExchange::carry_on() {
   if (is_sending_interim_head()) return false;
-  if (stage_ == Stage::gathering) {
-    const std::size_t gathered_before = to_session.gathers_body;
-    if (!gathering_.is_done()) return to_session.gathers_body != gathered_before;
-    forward();
-  }
+  if (stage_ == Stage::gathering || stage_ == Stage::restrained) return gather();
   if (stage_ != Stage::forwarding) return false;
   note_if_sent();
   const std::size_t before = response.body.size();
@@ -318,8 +337,11 @@ void ProxyExchange::note_outcome() {
   const std::optional<GrpcStatus> grpc_status = may_be_grpc ? grpc_status_in(head) : std::nullopt;
   if (grpc_status == GrpcStatus::deadline_exceeded && is_at_deadline()) return note_expiry();
   if (is_grpc_ && !request.ended) note_habit(Habit::answers_early);
-  note_answer(grpc_status ? http_status_like(*grpc_status) : head.status);
-  if ((grpc_status ? http_status_like(*grpc_status) : head.status) >= 500) refund_costs();
+  const unsigned status = grpc_status ? http_status_like(*grpc_status) : head.status;
+  note_answer(status);
+  // A server may turn a request away without having a thread for it.
+  if (status < 400) call_.setup()->slow_clients->on_answer(transfer_.sent_at());
+  if (status >= 500) refund_costs();
   if (admission_.permit().has_costs())
     cost_meter_ = CostMeter::start(admission_.plan().demands, head, admission_.permit());
   if (grpc_status) {
@@ -350,9 +372,9 @@ void ProxyExchange::end_with(const UpstreamCall::Failure& failure) {
   if (upstream_status_ == 0 && failure.status >= 500 && !is_at_deadline()) refund_costs();
   stop_forwarding();
   if (!is_grpc_ || (upstream_status_ != 0 && !has_grpc_content(response.head))) {
-    AdmittingExchange::end_early(failure.status);
+    answer_or_abort(failure.status, failure.detail);
   } else if (upstream_status_ == 0) {
-    AdmittingExchange::end_early(failure.status);
+    answer_or_abort(failure.status);
     tell_grpc_client(failure.grpc_status, failure.detail);
   } else if (!std::exchange(response.ended, true)) {
     add_grpc_status(response.trailers, failure.grpc_status,
@@ -368,10 +390,11 @@ void ProxyExchange::turn_away(unsigned status, std::string_view detail) {
 void ProxyExchange::stop_forwarding() {
   settle_cost();
   // A client that leaves once the upstream has its attempt does not get the attempt back.
-  const bool under_way = stage_ == Stage::gathering || stage_ == Stage::forwarding;
+  const bool under_way = stage_ != Stage::admitting && stage_ != Stage::over;
   if (under_way && !call_.has_sent_anything()) settle_attempts(0);
   gathering_.reset();
   call_.reset();
+  transfer_.reset();
   sent_at_.reset();
   admission_.upstream_place().release(0, loop_.now());
   to_session.gathers_body = 0;
@@ -379,10 +402,12 @@ void ProxyExchange::stop_forwarding() {
 }
 
 void ProxyExchange::sweep(Instant now) {
+  if (stage_ == Stage::restrained) return sweep_while_restrained(now);
   if (stage_ != Stage::forwarding) return;
   call_.sweep(now);
   if (is_grpc_) note_if_paused();
   watch_grpc_attempts(false);
+  watch_transfer(now);
 }
 
 void ProxyExchange::finish() {

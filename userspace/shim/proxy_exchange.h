@@ -5,6 +5,7 @@
 #include "shim/cost_meter.h"
 #include "shim/grpc_attempts.h"
 #include "shim/shim_service.h"
+#include "shim/transfer_watch.h"
 #include "upstream/upstream_call.h"
 
 namespace edgelimit {
@@ -20,7 +21,7 @@ class ProxyExchange final : public AdmittingExchange {
   void end_early(unsigned status) override;
 
  private:
-  enum class Stage : std::uint8_t { admitting, gathering, forwarding, over };
+  enum class Stage : std::uint8_t { admitting, gathering, restrained, forwarding, over };
   using Habit = StreamingMethods::Habit;
 
   void act(const Decision& decision) override;
@@ -32,7 +33,9 @@ class ProxyExchange final : public AdmittingExchange {
   bool is_sending_interim_head() const;
   bool redirect_to_https();
   void strike_uncounted();
-  void forward();
+  bool gather();
+  void forward_unless_restrained();
+  void forward(std::shared_ptr<const UpstreamSetup> setup);
   void answer_with_usage();
   void meter_cost(std::size_t body_before);
   void settle_cost();
@@ -60,14 +63,23 @@ class ProxyExchange final : public AdmittingExchange {
   void watch_grpc_attempts(bool is_over);
   void tell_grpc_client(GrpcStatus status, std::string_view detail);
 
+  // In proxy_exchange_slow_clients.cpp.
+  SlowClients::Body body_so_far() const;
+  bool may_send_to(const UpstreamSetup& setup);
+  void sweep_while_restrained(Instant now);
+  TransferWatch::Progress progress() const;
+  void watch_transfer(Instant now);
+
   ShimService& service_;
   BodyGathering gathering_;
   UpstreamCall call_;
+  TransferWatch transfer_;
   GrpcAttempts grpc_attempts_;
   std::unique_ptr<CostMeter> cost_meter_;  // while the answer may still say what it cost
   std::string default_host_;
   Stage stage_ = Stage::admitting;
   std::optional<Instant> sent_at_;  // since when the upstream has had it, unanswered
+  Instant restrained_since_;
   bool sent_whole_ = false;
   bool on_private_link_ = false;
   bool is_grpc_ = false;

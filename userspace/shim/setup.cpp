@@ -12,6 +12,7 @@ ShimSetup::ShimSetup(const Config::Shim& its_config, const ShimSetup* earlier)
     upstream_authorities = read_file(config.upstream_ca);
   for (const PoolSpec& spec : config.pools) {
     const UpstreamSetup* before = earlier != nullptr ? earlier->find_pool(spec.name) : nullptr;
+    auto slow_clients = before != nullptr ? before->slow_clients : std::make_shared<SlowClients>();
     // A server's connections and health belong to the name and the check that they were made with.
     if (before != nullptr &&
         (before->spec.server_name != spec.server_name || before->spec.health != spec.health))
@@ -19,8 +20,8 @@ ShimSetup::ShimSetup(const Config::Shim& its_config, const ShimSetup* earlier)
     pools.push_back({spec,
                      std::make_shared<Upstreams>(
                          spec.servers, before != nullptr ? before->upstreams.get() : nullptr),
-                     upstream_tls, config.connect_timeout, config.upstream_timeout,
-                     config.stream_timeout});
+                     std::move(slow_clients), upstream_tls, config.connect_timeout,
+                     config.upstream_timeout, config.stream_timeout});
   }
   if (earlier == nullptr) return;
   for (const UpstreamSetup& pool : earlier->pools) {

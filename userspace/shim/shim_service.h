@@ -60,6 +60,7 @@ class ShimService final : public HttpService {
  private:
   std::unique_ptr<Exchange> make_exchange() override;
   void maintain_queue(UpstreamQueue& queue, const PoolSpec& spec);
+  void review_slow_clients(UpstreamQueue& queue, const PoolSpec& spec, Instant now);
 
   Published<ShimSetup>::Reader setups_;
   std::shared_ptr<const TlsClient> pooled_under_;

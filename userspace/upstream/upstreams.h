@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "net/tls.h"
+#include "upstream/slow_clients.h"
 
 namespace edgelimit {
 
@@ -130,6 +131,7 @@ struct UpstreamSetup {
 
   PoolSpec spec;
   std::shared_ptr<const Upstreams> upstreams;
+  std::shared_ptr<SlowClients> slow_clients;
   std::shared_ptr<const TlsClient> tls;  // null if no upstream is https
   Nanos connect_timeout;
   Nanos answer_timeout;  // until the head of the answer

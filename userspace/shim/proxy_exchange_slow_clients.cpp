@@ -1,0 +1,70 @@
+// What the shim does about clients whose slow bodies keep the upstream from answering others.
+#include "shim/proxy_exchange.h"
+
+namespace edgelimit {
+namespace {
+
+constexpr UpstreamCall::Failure too_slow{
+    503, GrpcStatus::unavailable,
+    "The service is overloaded by slow transfers, and this request made way for others."};
+
+}  // namespace
+
+// A gRPC server can begin once it has the first message.
+SlowClients::Body ProxyExchange::body_so_far() const {
+  const std::optional<std::uint64_t> first_message =
+      is_grpc_ ? grpc_message_size(request.body.view()) : std::nullopt;
+  if (request.ended || (first_message && *first_message <= request.body.size()))
+    return SlowClients::Body::whole;
+  return gathering_.is_full() ? SlowClients::Body::large : SlowClients::Body::arriving;
+}
+
+bool ProxyExchange::may_send_to(const UpstreamSetup& setup) {
+  return !setup.slow_clients->restrains_anyone() ||
+         !admission_.policy().config().overload.enabled ||
+         transfer_.may_send(setup.slow_clients, holding.holder(), body_so_far(), loop_.now());
+}
+
+// A client that is still sending has the body's timeout. One that is waiting for us has the
+// upstream's.
+void ProxyExchange::sweep_while_restrained(Instant now) {
+  const auto setup = service_.upstream_setup(*admission_.plan().upstream.pool);
+  if (body_so_far() == SlowClients::Body::arriving) restrained_since_ = now;
+  if (setup && now - restrained_since_ > setup->answer_timeout) {
+    worker_.meter.add(Count::overloaded);
+    end_with(too_slow);
+  } else if (setup && !may_send_to(*setup)) {
+    return;
+  }
+  wake();
+}
+
+TransferWatch::Progress ProxyExchange::progress() const {
+  using enum SlowClients::Direction;
+  if (upstream_status_ != 0) {
+    if (response.ended) return {};
+    return {download, !response.body.empty(), client.sent};
+  }
+  if (request.ended) return {};
+  if (!is_grpc_) return {upload, to_session.wants_body, client.received};
+  if (habit_ == Habit::waits_for_events || !call_.lacks_first_message()) return {};
+  return {upload, to_session.wants_body || client.received == 0, client.received};
+}
+
+void ProxyExchange::watch_transfer(Instant now) {
+  // A tunnel keeps whatever it has for as long as it lasts, however fast its client is.
+  if (upstream_status_ == 101 || !worker_.policy().config().overload.enabled)
+    return transfer_.reset();
+  const std::shared_ptr<SlowClients>& pool = call_.setup()->slow_clients;
+  transfer_.observe(pool, holding.holder(), progress(), now);
+  if (sent_at_ && sent_whole_ && transfer_.should_report(*pool, now - *sent_at_, now)) {
+    const UpstreamPlace::Expectation expected = admission_.upstream_place().expectation();
+    if (!expected.is_long_poll)
+      transfer_.report_if_overdue(*pool, holding.holder(), now - *sent_at_, expected.due, now);
+  }
+  if (!transfer_.must_end()) return;
+  end_with(too_slow);
+  wake();
+}
+
+}  // namespace edgelimit

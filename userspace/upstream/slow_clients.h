@@ -1,0 +1,168 @@
+#pragma once
+
+#include <atomic>
+#include <boost/intrusive/list.hpp>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/clock.h"
+
+namespace edgelimit {
+
+// Many servers keep a thread for each request, so a few clients that send or read slowly can stop
+// them. Others have thousands of such clients and do not notice. This tells the two apart for one
+// pool, by whether other requests are still answered. Only then does it end slow transfers, and
+// restrain those who had them. Safe on any thread; time is passed in.
+class SlowClients {
+ public:
+  // A client crawls if its transfers in one direction move less than this each, in a second.
+  static constexpr std::uint64_t crawl_bytes = 1024;
+  static constexpr std::size_t many_transfers = 4;
+  static constexpr std::size_t max_restrained = 8192;
+  // With more restrained than this, the uploads of all anonymous clients are.
+  static constexpr std::size_t few_clients = 4;
+  static constexpr Nanos shortest_restraint = 1min;
+  static constexpr Nanos longest_restraint = 1h;
+
+  enum class Direction : std::uint8_t { upload, download };
+  enum class Shedding : std::uint8_t { nobody, anonymous, customers };
+  // How much of a request is here. A `large` one has filled the buffer in which it is gathered.
+  enum class Body : std::uint8_t { arriving, large, whole };
+  // A request that is `listed` may go, and its transfer must be removed later.
+  enum class Turn : std::uint8_t { wait, free, listed };
+
+  struct Client {
+    std::uint64_t key = 0;
+    bool is_customer = false;
+  };
+
+  // A body that is slow, or one that a restrained client has been allowed. It must not move or end
+  // while it is listed.
+  struct Transfer : boost::intrusive::list_base_hook<> {
+    Client client;
+    Direction direction = Direction::upload;
+    Instant sent_at;  // when the request's head went upstream
+    // Bytes in the last second, if the client alone set the pace. Only `update` may change it.
+    std::optional<std::uint64_t> rate;
+    std::atomic<bool> must_end{false};
+  };
+
+  // A request that the upstream has all of, and should have answered long ago.
+  struct Overdue {
+    Client client;
+    Instant sent_at;
+    bool usual_time_is_known = false;
+    Instant last_reported_at{};
+  };
+
+  struct Report {
+    std::size_t transfers = 0;
+    std::uint64_t ended = 0;
+    std::size_t restrained = 0;
+    bool restrains_anonymous_uploads = false;
+    std::optional<Instant> last_customer_ended;
+  };
+
+  // These three take no lock.
+  bool has_transfers() const { return has_transfers_.load(std::memory_order_relaxed); }
+  bool restrains_anyone() const { return restrains_anyone_.load(std::memory_order_relaxed); }
+  // The upstream has begun a good answer to a request whose head went at `sent_at`.
+  void on_answer(Instant sent_at);
+
+  // Whether the request of `transfer.client` may go upstream now.
+  Turn admit(Transfer& transfer, Body body, Instant now);
+  // Lists the transfer if it is not listed yet.
+  void update(Transfer& transfer, std::optional<std::uint64_t> rate);
+  void remove(Transfer& transfer);
+  // Call it several times a second for each such request. True if that request is to be ended.
+  bool on_overdue(const Overdue& request, Instant now);
+  // Call it several times a second. Returns how many transfers it has just told to end.
+  std::size_t review(Shedding shedding, Instant now);
+  Report report() const;
+
+ private:
+  // Overdue requests, after the first of which nothing that was sent has been answered.
+  struct Stall {
+    Instant began;
+    Instant seen_at{};
+    Instant first_sent_at;
+    Instant last_sent_at{};
+    std::optional<Instant> first_known_sent_at{};  // of those whose usual time is known
+    unsigned requests = 0;
+    bool hits_customer = false;
+  };
+
+  struct Restraint {
+    // For downloads every request is restrained, as any may become one.
+    Direction direction = Direction::upload;
+    Instant since;
+    Instant until;
+  };
+
+  // The order in which transfers are ended.
+  enum class Rank : std::uint8_t {
+    many_anonymous_uploads,
+    anonymous_crawling,
+    many_crawling_of_customer,
+    other_anonymous,
+    other_of_customer
+  };
+
+  struct Candidate {
+    Transfer* transfer;
+    Rank rank;
+    std::size_t ordinal;  // among its client's transfers in that direction, from 0
+  };
+
+  struct Evidence {
+    bool is_late = false;  // some request is overdue or has been shed
+    bool sheds_customers = false;
+    bool has_long_stalled = false;
+    bool blames_transfers = false;  // more were open before a stall than were ever harmless
+    bool is_certain = false;        // so, and the stall is no matter of a slow kind of request
+    bool hits_customer = false;
+
+    bool allows_ending(const Candidate& candidate) const;
+  };
+
+  std::size_t harmless() const { return std::max(harmless_[0], harmless_[1]); }
+  std::size_t most_for_restrained_client() const { return 1 + harmless() / 4; }
+  const Restraint* restraint_of(const Client& client) const;
+  std::size_t open_of(const Client& client) const;
+  void list(Transfer& transfer);
+  void end(Transfer& transfer);
+
+  // In slow_clients_review.cpp.
+  void forget_the_past(Instant now);
+  std::size_t count_sent_before(Instant time) const;
+  Evidence evidence(Shedding shedding, Instant now) const;
+  std::vector<Candidate> candidates();
+  std::size_t end_first_rank(std::vector<Candidate> candidates, Instant now);
+  void restrain(const Transfer& transfer, Rank rank, Instant now);
+
+  std::atomic<bool> has_transfers_{false};
+  std::atomic<bool> restrains_anyone_{false};
+  std::atomic<Instant> answered_up_to_{};  // the latest `sent_at` of any good answer
+
+  mutable std::mutex mutex_;
+  boost::intrusive::list<Transfer> transfers_;
+  std::unordered_map<std::uint64_t, std::size_t> open_;  // listed transfers, by client
+  std::size_t anonymous_uploads_ = 0;                    // of those
+  std::unordered_map<std::uint64_t, Restraint> restraints_;
+  std::optional<Instant> anonymous_uploads_restrained_until_;
+  Nanos restraint_time_ = shortest_restraint;
+
+  // The most transfers beside which a later request was answered, today and the day before.
+  std::array<std::size_t, 2> harmless_{};
+  Instant day_began_;
+  std::optional<Stall> stall_;
+  std::optional<Instant> late_at_;
+  std::optional<Instant> last_ending_;
+  std::optional<Instant> last_customer_ended_;
+  Instant next_review_;
+  std::uint64_t ended_ = 0;
+};
+
+}  // namespace edgelimit
