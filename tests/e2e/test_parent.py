@@ -30,7 +30,7 @@ def fields_of(task):
     return dict(line.split(":\t", 1) for line in lines if ":\t" in line)
 
 
-@pytest.mark.quick
+# Not marked quick: ThreadSanitizer starts a thread of its own in a child before that drops anything.
 def test_no_process_that_holds_a_clients_socket_has_any_privilege(start, wire, open_sockets):
     daemon = start({**GUARDED, **HOOKS, **METRICS, "shim.upstream": ["http://127.0.0.1:5200"]})
     for command in ("reload", "restart", "reload"):
