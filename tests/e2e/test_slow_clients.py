@@ -39,14 +39,34 @@ def daemon(daemons, spawn):
 
 @pytest.fixture
 def begin_uploads(open_sockets):
-    def begin(sources, key=None, length=100, first=b""):
+    def begin(sources, key=None, length=100, first=b"", path="/api/x"):
         connections = [open_sockets.enter_context(connect(source)) for source in sources]
         for each in connections:
-            each.sendall(head(method="POST", key=key, headers={"Content-Length": length}) + first)
+            each.sendall(head(path, "POST", {"Content-Length": length}, key) + first)
         time.sleep(0.3)
         return connections
 
     return begin
+
+
+@contextlib.contextmanager
+def moving(uploads):
+    """Each gets 10 KB a second."""
+    done = threading.Event()
+
+    def keep_sending():
+        while not done.wait(0.1):
+            for each in uploads:
+                with contextlib.suppress(OSError):
+                    each.send(bytes(1000))
+
+    sender = threading.Thread(target=keep_sending)
+    sender.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sender.join()
 
 
 def customers_are_served():
@@ -97,23 +117,16 @@ def test_a_large_beginning_does_not_get_round_the_gathering(daemon, begin_upload
         time.sleep(0.2)
 
 
+def test_an_answer_that_begins_early_does_not_hide_an_upload(daemon, begin_uploads):
+    begin_uploads(ONE_SOURCE, path="/api/early")
+    assert customers_are_served()
+    eventually(lambda: "from 127.0.1.1 is ended and its client restrained" in daemon.log)
+
+
 def test_uploads_that_keep_moving_and_never_end_are_cut_back(daemon, begin_uploads):
     endless = begin_uploads(ONE_SOURCE, "free", length=1 << 30)
-    done = threading.Event()
-
-    def keep_sending():
-        while not done.wait(0.1):
-            for each in endless:
-                with contextlib.suppress(OSError):
-                    each.send(bytes(1000))
-
-    sender = threading.Thread(target=keep_sending)
-    sender.start()
-    try:
+    with moving(endless):
         assert customers_are_served()
-    finally:
-        done.set()
-        sender.join()
     assert 16 < metric(ENDED) < len(endless)
 
 
@@ -143,6 +156,27 @@ def test_slow_uploads_are_left_alone_by_a_server_that_has_threads_to_spare(
     for each in uploads:
         each.sendall(bytes(100))
         assert read_reply(each).status == 200
+
+
+def test_nor_are_they_blamed_when_such_a_server_has_only_slow_requests(
+    start, begin_uploads, upstream, open_sockets
+):
+    start({**ROOMY, **METRICS}, KEYS)
+    for _ in range(5):
+        assert get("/poll").status == 200
+    release = threading.Event()
+    open_sockets.callback(release.set)
+    upstream.routes["/poll"] = lambda handler: release.wait(60)
+    upstream.routes["/large"] = lambda handler: handler.reply(200, bytes(30 << 20))
+    uploads = begin_uploads(ONE_SOURCE, length=1 << 30)
+    for _ in range(4):
+        open_sockets.enter_context(connect("127.0.1.2")).sendall(head("/large"))
+    with moving(uploads):
+        for _ in range(3):
+            open_sockets.enter_context(connect()).sendall(head("/poll", key="customer"))
+        # That is three rounds of probes, and so a stall of over four seconds.
+        eventually(lambda: sum(each["method"] == "OPTIONS" for each in upstream.seen) > 8, 30)
+    assert metric('slow_transfers{pool="default"}') == 28 and metric(ENDED) == 0
 
 
 @pytest.mark.quick

@@ -10,7 +10,7 @@ namespace {
 using Body = SlowClients::Body;
 using Client = SlowClients::Client;
 using Direction = SlowClients::Direction;
-using Shedding = SlowClients::Shedding;
+using Probe = SlowClients::Probe;
 using Turn = SlowClients::Turn;
 
 constexpr std::uint64_t brisk = 100'000;
@@ -35,7 +35,7 @@ class SlowClientsTest : public testing::Test {
       transfer.client = client;
       transfer.direction = direction;
       transfer.sent_at = now += 1ms;
-      pool.update(transfer, rate);
+      pool.update(transfer, rate, now);
     }
   }
 
@@ -51,14 +51,17 @@ class SlowClientsTest : public testing::Test {
     return turn;
   }
 
-  void pass(Nanos time, Shedding shedding = Shedding::nobody) {
+  void pass(Nanos time, bool sheds_customers = false) {
     for (const Instant end = now + time; now < end;) {
       now += 250ms;
       for (SlowClients::Overdue& request : overdue) {
         pool.on_overdue(request, now);
         request.last_reported_at = now;
       }
-      pool.review(shedding, now);
+      if (pool.review(sheds_customers, now)) {
+        ++probes;
+        pool.on_probe(probe_result, now);
+      }
       transfers.remove_if([this](SlowClients::Transfer& transfer) {
         if (!transfer.must_end) return false;
         pool.remove(transfer);
@@ -87,31 +90,48 @@ class SlowClientsTest : public testing::Test {
 
   Instant now = Instant{} + 100h;
   SlowClients pool;
+  Probe probe_result = Probe::none_answered;
+  unsigned probes = 0;
   std::list<SlowClients::Transfer> transfers;
   std::vector<SlowClients::Overdue> overdue;
 };
 
-TEST_F(SlowClientsTest, NothingEndsWhileNoRequestIsOverdue) {
+TEST_F(SlowClientsTest, NothingIsEndedOrProbedWhileNoRequestIsOverdue) {
   open(50, source(1), 0);
   open(50, free_key, 0, Direction::download);
   pass(1min);
   EXPECT_EQ(transfers.size(), 100);
-  EXPECT_FALSE(pool.restrains_anyone());
+  EXPECT_EQ(probes, 0);
 }
 
-TEST_F(SlowClientsTest, ManySilentUploadsOfOneSourceEndAtTheFirstSignAndOnlyItIsRestrained) {
+TEST_F(SlowClientsTest, OneSourcesSilentUploadsEndAndOnlyItIsRestrained) {
   open(10, source(1), 0);
-  open(1, source(2), 0);
-  open(3, customer, 0);
+  open(3, customer, brisk);
   leave_unanswered(1, false);
-  pass(3s);
+  pass(500ms);
+  answer();
   EXPECT_EQ(open_of(source(1)), 0);
-  EXPECT_EQ(transfers.size(), 4);
+  EXPECT_EQ(open_of(customer), 3);
   EXPECT_EQ(ask(source(2), Body::arriving), Turn::free);
   EXPECT_EQ(ask(source(1), Body::arriving), Turn::wait);
   EXPECT_EQ(ask(source(1), Body::whole), Turn::free);
-  EXPECT_EQ(ask(source(1), Body::large), Turn::listed);
-  EXPECT_EQ(ask(source(1), Body::large), Turn::wait);
+  EXPECT_EQ(ask(source(1), Body::must_stream), Turn::listed);
+  EXPECT_EQ(ask(source(1), Body::must_stream), Turn::wait);
+}
+
+TEST_F(SlowClientsTest, WhileProbesAreAnsweredOnlyUploadsThatCrawlEndAndOnlyAfterALongStall) {
+  probe_result = Probe::all_answered;
+  open_from_crowd(10, 0);
+  open(20, source(1), brisk);
+  open(20, source(2), 0, Direction::download);
+  open(3, customer, 0);
+  leave_unanswered(20);
+  pass(4s);
+  EXPECT_EQ(transfers.size(), 53);
+  pass(56s);
+  EXPECT_EQ(transfers.size(), 43);
+  EXPECT_EQ(ask(source(3), Body::arriving), Turn::free);
+  EXPECT_LE(probes, 31);
 }
 
 TEST_F(SlowClientsTest, UploadsThatTakeTurnsOnAThinLineDoNotCrawl) {
@@ -119,64 +139,94 @@ TEST_F(SlowClientsTest, UploadsThatTakeTurnsOnAThinLineDoNotCrawl) {
   open(1, source(1), brisk);
   answer();
   leave_unanswered(5);
-  pass(20s, Shedding::customers);
+  pass(20s, true);
   EXPECT_EQ(transfers.size(), 10);
 }
 
 TEST_F(SlowClientsTest, ACrowdsSilentUploadsEndAndThenAllAnonymousUploadsAreGathered) {
   open_from_crowd(20, 0);
-  open(2, customer, brisk);
+  open(1, customer, brisk);
   leave_unanswered(1);
-  pass(250ms);
+  pass(500ms);
   answer();
-  EXPECT_EQ(transfers.size(), 2);
+  EXPECT_EQ(transfers.size(), 1);
   EXPECT_EQ(ask(customer, Body::arriving), Turn::free);
   EXPECT_EQ(ask(source(1), Body::arriving), Turn::wait);
-  EXPECT_EQ(ask(source(1), Body::large), Turn::listed);
-  EXPECT_EQ(ask(source(2), Body::large), Turn::listed);
-  EXPECT_EQ(ask(source(3), Body::large), Turn::wait);
-  // One that goes silent gives up its turn, with no further sign of trouble.
-  pool.update(transfers.back(), 0);
+  EXPECT_EQ(ask(source(100), Body::must_stream), Turn::listed);
+  EXPECT_EQ(ask(source(101), Body::must_stream), Turn::wait);
+  EXPECT_EQ(ask(source(1), Body::must_stream), Turn::listed);
+  // One that goes silent keeps its turn until someone else wants it.
+  pass(2s);
+  pool.update(transfers.back(), 0, now);
+  pass(2s);
+  EXPECT_EQ(open_of(source(1)), 1);
+  EXPECT_EQ(ask(source(2), Body::must_stream), Turn::wait);
   pass(250ms);
-  EXPECT_EQ(ask(source(3), Body::large), Turn::listed);
+  EXPECT_EQ(ask(source(2), Body::must_stream), Turn::listed);
 }
 
-TEST_F(SlowClientsTest, APauseOfAnUpstreamThatHadAnsweredBesideAsManyEndsNothing) {
-  open_from_crowd(200, 0);
+TEST_F(SlowClientsTest, APauseOfAnUpstreamThatHadAnsweredBesideAsManyEndsNoUploadThatMoves) {
+  open_from_crowd(200, brisk);
   open(30, free_key, brisk);
   answer();
   leave_unanswered(50);
-  open(20, free_key, brisk);
-  pass(4s);
+  open(20, source(1), brisk);
+  pass(30s);
   EXPECT_EQ(transfers.size(), 250);
 }
 
-TEST_F(SlowClientsTest, ALongStallEndsCrawlingUploadsEvenIfAsManyHadSeemedHarmless) {
-  open_from_crowd(20, 0);
-  open(20, free_key, 0);
-  open(5, customer, brisk);
-  open(5, source(1), 0, Direction::download);
-  answer();
-  leave_unanswered(1);
-  pass(10s);
-  EXPECT_EQ(open_of(customer), 5);
-  EXPECT_EQ(transfers.size(), 10);
-}
-
-TEST_F(SlowClientsTest, SlowRequestsOfANewKindNeverEndAnUploadThatMoves) {
-  open(20, source(1), brisk);
-  open(20, customer, brisk);
-  leave_unanswered(20, false);
-  pass(1min);
-  EXPECT_EQ(transfers.size(), 40);
-}
-
-TEST_F(SlowClientsTest, AnOverdueRequestThatOthersPassIsNoStall) {
-  open_from_crowd(20, 0);
+TEST_F(SlowClientsTest, UploadsThatWaitForTheUpstreamAreNotBlamed) {
+  open(20, source(1), std::nullopt);
+  open(20, free_key, std::nullopt);
   leave_unanswered(5);
-  pool.on_answer(now + 1ms);
+  pass(30s);
+  EXPECT_EQ(transfers.size(), 40);
+  // They may only be queued there behind others of their client's.
+  open(8, source(1), 0);
+  pass(2s);
+  EXPECT_EQ(open_of(source(1)), 0);
+  EXPECT_EQ(open_of(free_key), 20);
+}
+
+TEST_F(SlowClientsTest, DownloadsThatSeemedHarmlessExcuseNeitherUploadsNorALongStall) {
+  open(25, source(1), 0, Direction::download);
+  answer();
+  open(8, source(2), brisk);
+  leave_unanswered(1);
+  pass(2s);
+  EXPECT_EQ(open_of(source(2)), 0);
+  EXPECT_EQ(open_of(source(1)), 25);
+  pass(6s);
+  EXPECT_TRUE(transfers.empty());
+}
+
+TEST_F(SlowClientsTest, OneStuckProcessAmongSeveralEndsOnlyTheTransfersOfThoseWhoHaveMany) {
+  probe_result = Probe::some_unanswered;
+  open(9, source(1), brisk);
+  open(9, free_key, 0);
+  open(9, customer, brisk);
+  open(3, source(2), 0);
+  leave_unanswered(1);
+  pool.on_answer(now + 1s);
   pass(20s);
+  EXPECT_EQ(open_of(customer), 9);
+  EXPECT_EQ(open_of(source(2)), 3);
+  EXPECT_EQ(transfers.size(), 12);
+}
+
+TEST_F(SlowClientsTest, WithNoProbeOnlyThoseWhoCrawlAreEndedAndACrowdOnlyOnFirmEvidence) {
+  probe_result = Probe::impossible;
+  open(10, source(1), 0);
+  open(10, source(2), brisk);
+  open_from_crowd(10, 0);
+  leave_unanswered(2, false);
+  pass(20s);
+  EXPECT_EQ(open_of(source(1)), 0);
   EXPECT_EQ(transfers.size(), 20);
+  leave_unanswered(1, false);
+  pass(20s);
+  EXPECT_EQ(open_of(source(2)), 10);
+  EXPECT_EQ(transfers.size(), 10);
 }
 
 TEST_F(SlowClientsTest, OfMovingUploadsOnlyTheExcessEndsAnonymousFirstAndThenTheHeaviests) {
@@ -185,15 +235,15 @@ TEST_F(SlowClientsTest, OfMovingUploadsOnlyTheExcessEndsAnonymousFirstAndThenThe
   answer();
   open(6, free_key, brisk);
   open(2, source(1), brisk);
-  leave_unanswered(2);
-  pass(250ms);
+  leave_unanswered(1);
+  pass(500ms);
   EXPECT_EQ(open_of(source(1)), 0);
   EXPECT_EQ(open_of(free_key), 10);
   pass(10s);
   EXPECT_EQ(open_of(free_key), 4);
   EXPECT_EQ(open_of(customer), 2);
   EXPECT_EQ(ask(customer, Body::arriving), Turn::free);
-  EXPECT_EQ(ask(free_key, Body::large), Turn::wait);
+  EXPECT_EQ(ask(free_key, Body::must_stream), Turn::wait);
 }
 
 TEST_F(SlowClientsTest, ACustomersMovingUploadsDoNotEndForAnonymousRequests) {
@@ -214,30 +264,33 @@ TEST_F(SlowClientsTest, SheddingOfCustomersEndsAnonymousUploadsThatCrawl) {
   open_from_crowd(7, 0);
   open(1, source(1), brisk);
   answer();
-  pass(2s, Shedding::anonymous);
   EXPECT_EQ(transfers.size(), 8);
-  pass(250ms, Shedding::customers);
+  pass(250ms, true);
   EXPECT_EQ(transfers.size(), 1);
 }
 
-TEST_F(SlowClientsTest, ASlowReaderLosesItsEarlierRequestsAndGetsOneAtATime) {
+TEST_F(SlowClientsTest, ASlowReaderLosesItsEarlierRequestsAndThenHasOneDownloadAtATime) {
   open(8, source(1), 0, Direction::download);
   const SlowClients::Overdue queued{source(1), now, true};
   leave_unanswered(1);
-  pass(250ms);
+  pass(500ms);
   EXPECT_TRUE(transfers.empty());
   EXPECT_TRUE(pool.on_overdue(queued, now));
+  EXPECT_FALSE(pool.on_overdue({source(1), now, true}, now));
   EXPECT_EQ(ask(source(2), Body::arriving), Turn::free);
-  EXPECT_EQ(ask(source(1), Body::whole), Turn::listed);
+  for (const bool is_second : {false, true}) {
+    EXPECT_EQ(ask(source(1), Body::whole), Turn::listed);
+    pool.update(transfers.back(), brisk, now);
+    EXPECT_EQ(transfers.back().must_end, is_second);
+  }
   EXPECT_EQ(ask(source(1), Body::whole), Turn::wait);
-  EXPECT_FALSE(pool.on_overdue({source(1), now, true}, now + 5s));
 }
 
 TEST_F(SlowClientsTest, ARestraintEndsAndIsLongerEachTimeThatTheClientReturns) {
   for (const Nanos expected : std::array<Nanos, 5>{1min, 4min, 16min, 1h, 1h}) {
     open(10, source(1), 0);
     leave_unanswered(1);
-    pass(250ms);
+    pass(500ms);
     answer();
     pass(expected - 5s);
     EXPECT_EQ(ask(source(1), Body::arriving), Turn::wait);
@@ -250,7 +303,7 @@ TEST_F(SlowClientsTest, ACrowdOfAnySizeLeavesRoomToRestrainACustomer) {
   open_from_crowd(2 * SlowClients::max_restrained, 0);
   open(10, {1, true}, 0);
   leave_unanswered(1);
-  pass(3s);
+  pass(4s);
   EXPECT_TRUE(transfers.empty());
   EXPECT_LE(pool.report().restrained, SlowClients::max_restrained);
   EXPECT_EQ(ask({1, true}, Body::arriving), Turn::wait);

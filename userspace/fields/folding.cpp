@@ -82,6 +82,7 @@ void append_decomposed(std::string& out, utf8proc_int32_t code) {
 
 // What each character of the basic plane folds to. Some become as many as 18, and working that out
 // each time would let a client choose text that costs a hundred times as much as any other.
+// The first value that needs the table waits for it to be made, which takes under 20 ms.
 class FoldedCharacters {
  public:
   static constexpr utf8proc_int32_t count = 0x10000;

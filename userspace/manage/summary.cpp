@@ -29,8 +29,8 @@ Summary Summary::of(Enforcement& enforcement, const Problems& problems, ParentRe
     if (!fleet.problem.empty()) add({"fleet: " + fleet.problem});
     if (fleet.is_full) {
       add(
-          {"fleet: Redis has as many keys as fleet.max_keys allows, so new anonymous sources get "
-           "each node's share; if this is no crowd, raise it"});
+          {"fleet: Redis has as many keys as fleet.max_keys allows, so new anonymous sources are "
+           "treated as if it were away; if this is no crowd, raise it"});
     }
   }
   std::erase(summary.problems, "");

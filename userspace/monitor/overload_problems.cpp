@@ -47,9 +47,8 @@ void add_slow_client_problems(const PoolReport& pool, Health& health, Instant no
   const bool hits_customers = report.last_customer_ended > now - 10s;
   (hits_customers ? health.problems : health.warnings)
       .push_back(fmt::format(
-          "{} was held up by slow uploads or downloads{}; clients restrained: {}{}; transfers "
-          "ended "
-          "since the start: {}",
+          "{} was held up by slow uploads or downloads{}; clients restrained: {}{}; "
+          "transfers ended since the start: {}",
           pool.spec->description(), hits_customers ? ", and a customer's were ended" : "",
           report.restrained,
           report.restrains_anonymous_uploads ? ", and all anonymous uploads" : "", report.ended));

@@ -64,7 +64,7 @@ class ProxyExchange final : public AdmittingExchange {
   void tell_grpc_client(GrpcStatus status, std::string_view detail);
 
   // In proxy_exchange_slow_clients.cpp.
-  SlowClients::Body body_so_far() const;
+  SlowClients::Body body_so_far(const UpstreamSetup& setup);
   bool may_send_to(const UpstreamSetup& setup);
   void sweep_while_restrained(Instant now);
   TransferWatch::Progress progress() const;

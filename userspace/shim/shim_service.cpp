@@ -69,23 +69,16 @@ void ShimService::sweep(Instant now) {
     maintain_queue(snapshot->queue_of(spec), spec);
     review_slow_clients(snapshot->queue_of(spec), spec, now);
   }
+  probes_.remove_if([now](PoolProbe& probe) { return probe.advance(now); });
 }
 
 void ShimService::review_slow_clients(UpstreamQueue& queue, const PoolSpec& spec, Instant now) {
-  using Shedding = SlowClients::Shedding;
   const UpstreamSetup* upstream = setup()->find_pool(spec.name);
   if (upstream == nullptr) return;
   SlowClients& slow_clients = *upstream->slow_clients;
   if (!slow_clients.has_transfers() && !slow_clients.restrains_anyone()) return;
-  const OverloadReport overload = queue.report();
-  Shedding shedding = overload.last_shed > now - 1s ? Shedding::anonymous : Shedding::nobody;
-  if (overload.last_customer_shed > now - 1s) shedding = Shedding::customers;
-  const bool was_restraining = slow_clients.restrains_anyone();
-  const std::size_t ended = slow_clients.review(shedding, now);
-  if (ended != 0 && !was_restraining) {
-    spdlog::warn("{} is held up by slow uploads or downloads, so {} of them are being ended",
-                 spec.description(), ended);
-  }
+  if (slow_clients.review(queue.report().last_customer_shed > now - 1s, now))
+    probes_.emplace_back(loop, worker.shared.ledger, pool, *upstream);
 }
 
 void ShimService::maintain_queue(UpstreamQueue& queue, const PoolSpec& spec) {

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <list>
+
 #include "admission/holders.h"
 #include "admission/worker_context.h"
 #include "http/service.h"
 #include "shim/abandoned_calls.h"
 #include "shim/setup.h"
 #include "shim/streaming_methods.h"
+#include "upstream/pool_probe.h"
 #include "upstream/private_link.h"
 
 namespace edgelimit {
@@ -64,6 +67,7 @@ class ShimService final : public HttpService {
 
   Published<ShimSetup>::Reader setups_;
   std::shared_ptr<const TlsClient> pooled_under_;
+  std::list<PoolProbe> probes_;
 };
 
 }  // namespace edgelimit

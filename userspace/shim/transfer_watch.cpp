@@ -3,6 +3,12 @@
 namespace edgelimit {
 namespace {
 
+// A rate is that of the last one to two of these.
+constexpr Nanos rate_span = 5s;
+// The kernel takes a download's bytes in large steps, so a shorter silence means nothing.
+constexpr Nanos least_download_span = 3s;
+constexpr Nanos time_to_become_download = 2500ms;
+
 SlowClients::Client client_of(const Holder& holder) {
   return {holder.key, holder.kind != Holder::Kind::anonymous};
 }
@@ -16,39 +22,58 @@ bool TransferWatch::may_send(const std::shared_ptr<SlowClients>& pool, const Hol
   const SlowClients::Turn turn = pool->admit(transfer_, body, now);
   if (turn == SlowClients::Turn::listed) {
     listed_in_ = pool;
-    is_listed_throughout_ = transfer_.direction == SlowClients::Direction::download;
+    if (transfer_.direction == SlowClients::Direction::download)
+      keeps_turn_until_ = now + time_to_become_download;
   }
   return turn != SlowClients::Turn::wait;
 }
 
 void TransferWatch::observe(const std::shared_ptr<SlowClients>& pool, const Holder& holder,
                             const Progress& progress, Instant now) {
-  if (!progress.direction || !holder.has_bounds() ||
-      (window_ && window_->direction != progress.direction)) {
+  const bool keeps_turn = now < keeps_turn_until_;
+  // A download is measured from when the buffers on its way are full.
+  const bool is_watched =
+      window_ ? window_->direction == progress.direction
+              : progress.direction == SlowClients::Direction::upload || progress.awaits_client;
+  if (!progress.direction || !is_watched || !holder.has_bounds()) {
     window_.reset();
-    if (!is_listed_throughout_) unlist();
+    if (!keeps_turn) unlist();
     return;
   }
-  if (!window_) window_ = {*progress.direction, now, progress.bytes};
+  const SlowClients::Direction direction = *progress.direction;
+  const bool is_upload = direction == SlowClients::Direction::upload;
+  if (!window_) {
+    window_ = {direction, now};
+    marks_.fill({now, progress.bytes});
+  }
   window_->always_awaited &= progress.awaits_client;
   window_->ever_awaited |= progress.awaits_client;
   if (now - window_->began < window) return;
-  const Window past = *std::exchange(window_, Window{*progress.direction, now, progress.bytes});
+  const Window past = *std::exchange(window_, Window{direction, now});
 
   // An upload counts even while the upstream does not read it, as it may be next in line there.
-  const bool is_upload = past.direction == SlowClients::Direction::upload;
-  if (!is_upload && !is_listed_throughout_ && !past.ever_awaited) return unlist();
+  if (!is_upload && !(listed_in_ ? past.ever_awaited : past.always_awaited)) {
+    window_.reset();
+    return;
+  }
   if (!listed_in_) {
-    if (!is_upload && !past.always_awaited) return;
     transfer_.client = client_of(holder);
-    transfer_.direction = past.direction;
+    transfer_.direction = direction;
     transfer_.sent_at = sent_at_;
     listed_in_ = pool;
   }
-  const auto rate =
-      static_cast<std::uint64_t>(static_cast<double>(progress.bytes - past.bytes) /
-                                 std::chrono::duration<double>(now - past.began).count());
-  listed_in_->update(transfer_, past.always_awaited ? std::optional(rate) : std::nullopt);
+  const std::uint64_t speed = rate(direction, {now, progress.bytes});
+  listed_in_->update(transfer_, past.always_awaited ? std::optional(speed) : std::nullopt, now);
+}
+
+std::uint64_t TransferWatch::rate(SlowClients::Direction direction, Mark present) {
+  if (present.time - marks_[1].time >= rate_span) marks_ = {marks_[1], present};
+  const Nanos span = present.time - marks_[0].time;
+  const std::uint64_t measured =
+      (present.bytes - marks_[0].bytes) * 1000 / static_cast<std::uint64_t>(span / 1ms);
+  const bool is_too_early =
+      direction == SlowClients::Direction::download && span < least_download_span;
+  return is_too_early ? std::max(measured, SlowClients::crawl_bytes) : measured;
 }
 
 bool TransferWatch::should_report(const SlowClients& pool, Nanos waited, Instant now) const {
@@ -70,8 +95,8 @@ void TransferWatch::unlist() {
 void TransferWatch::reset() {
   unlist();
   window_.reset();
-  reported_at_ = {};
-  is_listed_throughout_ = is_dismissed_ = false;
+  reported_at_ = keeps_turn_until_ = {};
+  is_dismissed_ = false;
 }
 
 }  // namespace edgelimit

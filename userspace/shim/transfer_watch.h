@@ -38,26 +38,35 @@ class TransferWatch {
   void report_if_overdue(SlowClients& pool, const Holder& holder, Nanos waited,
                          std::optional<Nanos> due, Instant now);
   bool must_end() const { return is_dismissed_ || transfer_.must_end; }
+  // Once it must end: whether the log should name its client.
+  bool is_worth_logging() const { return transfer_.must_end && transfer_.is_worth_logging; }
   void reset();
 
  private:
+  struct Mark {
+    Instant time;
+    std::uint64_t bytes = 0;
+  };
+
   struct Window {
     SlowClients::Direction direction;
     Instant began;
-    std::uint64_t bytes;
     bool always_awaited = true;
     bool ever_awaited = false;
   };
 
+  std::uint64_t rate(SlowClients::Direction direction, Mark present);
   void unlist();
 
   SlowClients::Transfer transfer_;
   std::shared_ptr<SlowClients> listed_in_;  // null while the transfer cannot be listed
   std::optional<Window> window_;
+  std::array<Mark, 2> marks_;  // the rate is measured from the first
   Instant sent_at_;
   Instant next_report_;
   Instant reported_at_;
-  bool is_listed_throughout_ = false;  // its client may have only so many requests of any kind
+  // It has a turn of a client that is restrained for downloads, until it shows whether it is one.
+  Instant keeps_turn_until_;
   bool is_dismissed_ = false;
 };
 

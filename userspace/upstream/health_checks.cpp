@@ -89,10 +89,7 @@ class Check {
     set(CURLOPT_URL, fmt::format("{}://{}{}", url.tls ? "https" : "http",
                                  renamed ? spec.server_name : url.authority, spec.health->path)
                          .c_str());
-    const bool has_one_host = !spec.hosts.empty() && !spec.hosts.front().starts_with('*');
-    std::string host = spec.host_header;
-    if (host.empty()) host = has_one_host ? spec.hosts.front() : url.authority;
-    append_line(headers_, "Host: " + host);
+    append_line(headers_, "Host: " + own_host_for(spec, url));
     if (url.http2)
       set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE));
     if (backend.endpoint.is_unix()) {

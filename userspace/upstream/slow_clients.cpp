@@ -21,29 +21,38 @@ void SlowClients::on_answer(Instant sent_at) {
 SlowClients::Turn SlowClients::admit(Transfer& transfer, Body body, Instant now) {
   const std::scoped_lock lock(mutex_);
   const Restraint* own = restraint_of(transfer.client);
-  transfer.direction = own != nullptr ? own->direction : Direction::upload;
-  const bool is_upload = transfer.direction == Direction::upload;
+  const bool is_upload = own == nullptr || !own->covers_all_requests;
   const bool with_crowd = anonymous_uploads_restrained_until_ && !transfer.client.is_customer;
   if ((own == nullptr && !with_crowd) || (is_upload && body == Body::whole)) return Turn::free;
-  if (body == Body::arriving || open_of(transfer.client) >= most_for_restrained_client() ||
-      (with_crowd && is_upload && anonymous_uploads_ > harmless() / 2))
+  transfer.direction = is_upload ? Direction::upload : Direction::download;
+  // One more, so that quick requests need not wait for the downloads that it may have.
+  const std::size_t turns = turns_of_one_client(transfer.direction) + (is_upload ? 0 : 1);
+  if (body == Body::arriving || open_of(transfer.client) >= turns) return Turn::wait;
+  // The last of the shared turns is for those who have done no harm.
+  const std::size_t shared_turns = harmless(Direction::upload) / 2 + (own == nullptr ? 2 : 1);
+  if (with_crowd && is_upload && anonymous_uploads_ >= shared_turns) {
+    shared_turn_wanted_at_ = now;
     return Turn::wait;
+  }
   transfer.sent_at = now;
   list(transfer);
   return Turn::listed;
 }
 
-void SlowClients::update(Transfer& transfer, std::optional<std::uint64_t> rate) {
+void SlowClients::update(Transfer& transfer, std::optional<std::uint64_t> rate, Instant now) {
   const std::scoped_lock lock(mutex_);
-  if (!transfer.is_linked()) {
-    list(transfer);
-    // It was sent just before its client was restrained.
-    const Restraint* own = restraint_of(transfer.client);
-    if (own != nullptr && own->direction >= transfer.direction &&
-        open_of(transfer.client) > most_for_restrained_client())
-      end(transfer);
-  }
+  const bool was_listed = transfer.is_linked();
+  if (!was_listed) list(transfer);
+  const bool has_become_slow = rate && !transfer.rate;
   transfer.rate = rate;
+  const Restraint* own = restraint_of(transfer.client);
+  if (own == nullptr || transfer.must_end) return;
+  // An upload that had no turn was sent just before its client was restrained.
+  const bool needs_room = transfer.direction == Direction::upload
+                              ? !was_listed
+                              : own->covers_all_requests && has_become_slow;
+  if (needs_room && open_of(transfer.client) > turns_of_one_client(transfer.direction))
+    end(transfer, now);
 }
 
 void SlowClients::list(Transfer& transfer) {
@@ -60,21 +69,26 @@ void SlowClients::remove(Transfer& transfer) {
   transfers_.erase(transfers_.iterator_to(transfer));
   anonymous_uploads_ -= is_anonymous_upload(transfer) ? 1 : 0;
   if (const auto open = open_.find(transfer.client.key); --open->second == 0) open_.erase(open);
-  transfer.must_end = false;
+  transfer.must_end = transfer.is_worth_logging = false;
   has_transfers_ = !transfers_.empty();
 }
 
-void SlowClients::end(Transfer& transfer) {
+void SlowClients::end(Transfer& transfer, Instant now) {
   transfer.must_end = true;
+  count_ending(transfer.client, now);
+}
+
+void SlowClients::count_ending(const Client& client, Instant now) {
   ++ended_;
+  if (client.is_customer) last_customer_ended_ = now;
 }
 
 bool SlowClients::on_overdue(const Overdue& request, Instant now) {
   const std::scoped_lock lock(mutex_);
   // A slow reader's earlier requests wait in the upstream's queue, each to take a thread in turn.
   const Restraint* own = restraint_of(request.client);
-  if (own != nullptr && own->direction == Direction::download && request.sent_at < own->since) {
-    ++ended_;
+  if (own != nullptr && own->covers_all_requests && request.sent_at < own->since) {
+    count_ending(request.client, now);
     return true;
   }
   const Instant answered_up_to = answered_up_to_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <boost/intrusive/list.hpp>
 #include <mutex>
@@ -13,39 +14,40 @@ namespace edgelimit {
 
 // Many servers keep a thread for each request, so a few clients that send or read slowly can stop
 // them. Others have thousands of such clients and do not notice. This tells the two apart for one
-// pool, by whether other requests are still answered. Only then does it end slow transfers, and
-// restrain those who had them. Safe on any thread; time is passed in.
+// pool, by whether other requests and probes are still answered. Only then does it end slow
+// transfers, and restrain those who had them. Safe on any thread; time is passed in.
 class SlowClients {
  public:
   // A client crawls if its transfers in one direction move less than this each, in a second.
   static constexpr std::uint64_t crawl_bytes = 1024;
   static constexpr std::size_t many_transfers = 4;
+  // With so many restrained, the uploads of all anonymous clients are.
+  static constexpr std::size_t crowd = 3;
   static constexpr std::size_t max_restrained = 8192;
-  // With more restrained than this, the uploads of all anonymous clients are.
-  static constexpr std::size_t few_clients = 4;
   static constexpr Nanos shortest_restraint = 1min;
   static constexpr Nanos longest_restraint = 1h;
 
   enum class Direction : std::uint8_t { upload, download };
-  enum class Shedding : std::uint8_t { nobody, anonymous, customers };
-  // How much of a request is here. A `large` one has filled the buffer in which it is gathered.
-  enum class Body : std::uint8_t { arriving, large, whole };
+  // How much of a request is here. Of one that `must_stream`, no more can be gathered.
+  enum class Body : std::uint8_t { arriving, must_stream, whole };
   // A request that is `listed` may go, and its transfer must be removed later.
   enum class Turn : std::uint8_t { wait, free, listed };
+  enum class Probe : std::uint8_t { all_answered, some_unanswered, none_answered, impossible };
 
   struct Client {
     std::uint64_t key = 0;
     bool is_customer = false;
   };
 
-  // A body that is slow, or one that a restrained client has been allowed. It must not move or end
-  // while it is listed.
+  // A body that is slow, or a request that has one of a restrained client's turns. It must not move
+  // or end while it is listed.
   struct Transfer : boost::intrusive::list_base_hook<> {
     Client client;
     Direction direction = Direction::upload;
     Instant sent_at;  // when the request's head went upstream
-    // Bytes in the last second, if the client alone set the pace. Only `update` may change it.
+    // Bytes a second, while the client alone sets the pace. Only `update` may change it.
     std::optional<std::uint64_t> rate;
+    bool is_worth_logging = false;  // read it only once it must end
     std::atomic<bool> must_end{false};
   };
 
@@ -74,15 +76,27 @@ class SlowClients {
   // Whether the request of `transfer.client` may go upstream now.
   Turn admit(Transfer& transfer, Body body, Instant now);
   // Lists the transfer if it is not listed yet.
-  void update(Transfer& transfer, std::optional<std::uint64_t> rate);
+  void update(Transfer& transfer, std::optional<std::uint64_t> rate, Instant now);
   void remove(Transfer& transfer);
   // Call it several times a second for each such request. True if that request is to be ended.
   bool on_overdue(const Overdue& request, Instant now);
-  // Call it several times a second. Returns how many transfers it has just told to end.
-  std::size_t review(Shedding shedding, Instant now);
+  // Call it several times a second. True if the caller is to probe the pool, and call `on_probe`.
+  bool review(bool sheds_customers, Instant now);
+  void on_probe(Probe result, Instant now);
   Report report() const;
 
  private:
+  template <class Value>
+  struct ByDirection {
+    Value upload{};
+    Value download{};
+
+    Value& operator[](Direction which) { return which == Direction::upload ? upload : download; }
+    const Value& operator[](Direction which) const {
+      return which == Direction::upload ? upload : download;
+    }
+  };
+
   // Overdue requests, after the first of which nothing that was sent has been answered.
   struct Stall {
     Instant began;
@@ -95,17 +109,16 @@ class SlowClients {
   };
 
   struct Restraint {
-    // For downloads every request is restrained, as any may become one.
-    Direction direction = Direction::upload;
+    bool covers_all_requests = false;  // it has lost a download, and any request may become one
     Instant since;
     Instant until;
   };
 
   // The order in which transfers are ended.
   enum class Rank : std::uint8_t {
-    many_anonymous_uploads,
     anonymous_crawling,
     many_crawling_of_customer,
+    many_anonymous,
     other_anonymous,
     other_of_customer
   };
@@ -113,34 +126,40 @@ class SlowClients {
   struct Candidate {
     Transfer* transfer;
     Rank rank;
+    bool is_one_of_many;
     std::size_t ordinal;  // among its client's transfers in that direction, from 0
   };
 
   struct Evidence {
-    bool is_late = false;  // some request is overdue or has been shed
     bool sheds_customers = false;
-    bool has_long_stalled = false;
-    bool blames_transfers = false;  // more were open before a stall than were ever harmless
-    bool is_certain = false;        // so, and the stall is no matter of a slow kind of request
+    bool is_late = false;        // some request is overdue
+    bool is_firm_stall = false;  // it is more than a request or two of a new kind
+    bool is_long_stall = false;
     bool hits_customer = false;
+    ByDirection<bool> blames{};  // more were open before a stall than were ever harmless
+    std::optional<Probe> probe{};
 
     bool allows_ending(const Candidate& candidate) const;
   };
 
-  std::size_t harmless() const { return std::max(harmless_[0], harmless_[1]); }
-  std::size_t most_for_restrained_client() const { return 1 + harmless() / 4; }
+  std::size_t harmless(Direction direction) const {
+    return std::max(harmless_today_[direction], harmless_yesterday_[direction]);
+  }
+  std::size_t turns_of_one_client(Direction direction) const { return 1 + harmless(direction) / 4; }
   const Restraint* restraint_of(const Client& client) const;
   std::size_t open_of(const Client& client) const;
   void list(Transfer& transfer);
-  void end(Transfer& transfer);
+  void end(Transfer& transfer, Instant now);
+  void count_ending(const Client& client, Instant now);
 
   // In slow_clients_review.cpp.
   void forget_the_past(Instant now);
-  std::size_t count_sent_before(Instant time) const;
-  Evidence evidence(Shedding shedding, Instant now) const;
+  ByDirection<std::size_t> count_sent_before(Instant time, bool only_paced_by_client) const;
+  Evidence evidence(bool sheds_customers, Instant now) const;
   std::vector<Candidate> candidates();
-  std::size_t end_first_rank(std::vector<Candidate> candidates, Instant now);
-  void restrain(const Transfer& transfer, Rank rank, Instant now);
+  void free_turns(const std::vector<Candidate>& all, Instant now);
+  std::vector<Candidate> choose(std::vector<Candidate> all, const Evidence& found) const;
+  void end_and_restrain(const std::vector<Candidate>& chosen, bool lacks_threads, Instant now);
 
   std::atomic<bool> has_transfers_{false};
   std::atomic<bool> restrains_anyone_{false};
@@ -153,15 +172,20 @@ class SlowClients {
   std::unordered_map<std::uint64_t, Restraint> restraints_;
   std::optional<Instant> anonymous_uploads_restrained_until_;
   Nanos restraint_time_ = shortest_restraint;
+  std::optional<Instant> shared_turn_wanted_at_;
 
-  // The most transfers beside which a later request was answered, today and the day before.
-  std::array<std::size_t, 2> harmless_{};
+  // The most transfers beside which a later request was answered.
+  ByDirection<std::size_t> harmless_today_;
+  ByDirection<std::size_t> harmless_yesterday_;
   Instant day_began_;
+
   std::optional<Stall> stall_;
   std::optional<Instant> late_at_;
+  std::optional<Probe> probe_;  // until a review has used it
+  Instant next_probe_;
+  Instant next_review_;
   std::optional<Instant> last_ending_;
   std::optional<Instant> last_customer_ended_;
-  Instant next_review_;
   std::uint64_t ended_ = 0;
 };
 

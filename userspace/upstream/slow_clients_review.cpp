@@ -9,44 +9,60 @@ namespace {
 constexpr Nanos review_interval = 100ms;
 // A request may pass transfers that were sent just before it, while they are still connecting.
 constexpr Nanos head_start = 250ms;
-// After transfers have ended, the upstream gets this long to answer before more do.
+// After transfers have ended, the upstream gets this long to answer before it is judged again.
 constexpr Nanos recovery_time = 500ms;
-// A request that is still overdue would have been reported again by then.
+// What still holds would have been reported again by then.
 constexpr Nanos report_lifetime = 1200ms;
 constexpr Nanos long_stall = 5s;
+constexpr Nanos probe_interval = 2s;
+// If a probe's result has not come by then, it never will.
+constexpr Nanos probe_lifetime = 5s;
 
 }  // namespace
 
-std::size_t SlowClients::review(Shedding shedding, Instant now) {
+bool SlowClients::review(bool sheds_customers, Instant now) {
   const std::scoped_lock lock(mutex_);
-  if (now < next_review_) return 0;
+  if (now < next_review_) return false;
   // It looks at every transfer, so it is not done often where there are many.
   next_review_ = now + review_interval + static_cast<std::int64_t>(transfers_.size()) * 10us;
   forget_the_past(now);
-  harmless_[0] = std::max(harmless_[0], count_sent_before(answered_up_to_.load() - head_start));
+  const ByDirection<std::size_t> passed =
+      count_sent_before(answered_up_to_.load() - head_start, false);
+  for (const Direction direction : {Direction::upload, Direction::download})
+    harmless_today_[direction] = std::max(harmless_today_[direction], passed[direction]);
 
-  const Evidence found = evidence(shedding, now);
-  if (!found.is_late && !restrains_anyone()) return 0;
-  std::vector<Candidate> allowed;
-  for (const Candidate& candidate : candidates()) {
-    Transfer& transfer = *candidate.transfer;
-    const bool is_restrained =
-        anonymous_uploads_restrained_until_ || restraint_of(transfer.client) != nullptr;
-    if (found.allows_ending(candidate)) {
-      allowed.push_back(candidate);
-    } else if (is_restrained && candidate.rank <= Rank::anonymous_crawling &&
-               transfer.direction == Direction::upload) {
-      // It would keep a large upload of someone else's waiting.
-      end(transfer);
-    }
+  Evidence found = evidence(sheds_customers, now);
+  probe_.reset();
+  const bool is_turn_wanted = shared_turn_wanted_at_ > now - report_lifetime;
+  if (!found.is_late && !sheds_customers && !is_turn_wanted) return false;
+  const std::vector<Candidate> all = candidates();
+  if (const std::vector<Candidate> chosen = choose(all, found); !chosen.empty()) {
+    end_and_restrain(chosen, found.probe && found.probe != Probe::all_answered, now);
+    return false;
   }
-  return end_first_rank(std::move(allowed), now);
+  if (is_turn_wanted) free_turns(all, now);
+
+  // A probe is sent only if some result of it would end a transfer.
+  if (!found.is_late || now < next_probe_) return false;
+  for (const Probe result : {Probe::none_answered, Probe::some_unanswered}) {
+    found.probe = result;
+    if (choose(all, found).empty()) continue;
+    next_probe_ = now + probe_lifetime;
+    return true;
+  }
+  return false;
+}
+
+void SlowClients::on_probe(Probe result, Instant now) {
+  const std::scoped_lock lock(mutex_);
+  probe_ = result;
+  next_probe_ = now + (result == Probe::all_answered ? probe_interval : recovery_time);
 }
 
 void SlowClients::forget_the_past(Instant now) {
   if (now - day_began_ > 24h) {
     day_began_ = now;
-    harmless_ = {0, harmless_[0]};
+    harmless_yesterday_ = std::exchange(harmless_today_, {});
   }
   if (stall_ && (stall_->first_sent_at <= answered_up_to_.load() || now - stall_->seen_at > 1min))
     stall_.reset();
@@ -55,42 +71,56 @@ void SlowClients::forget_the_past(Instant now) {
   restrains_anyone_ = !restraints_.empty() || anonymous_uploads_restrained_until_;
 }
 
-std::size_t SlowClients::count_sent_before(Instant time) const {
-  return static_cast<std::size_t>(std::ranges::count_if(
-      transfers_, [time](const Transfer& each) { return each.sent_at < time && !each.must_end; }));
+SlowClients::ByDirection<std::size_t> SlowClients::count_sent_before(
+    Instant time, bool only_paced_by_client) const {
+  ByDirection<std::size_t> counts;
+  for (const Transfer& each : transfers_) {
+    if (each.sent_at < time && !each.must_end && (each.rate || !only_paced_by_client))
+      ++counts[each.direction];
+  }
+  return counts;
 }
 
-SlowClients::Evidence SlowClients::evidence(Shedding shedding, Instant now) const {
-  Evidence found{.is_late = late_at_ > now - report_lifetime || shedding != Shedding::nobody,
-                 .sheds_customers = shedding == Shedding::customers};
-  if (!stall_ || stall_->seen_at <= now - report_lifetime ||
-      last_ending_ > stall_->seen_at - recovery_time)
-    return found;
+SlowClients::Evidence SlowClients::evidence(bool sheds_customers, Instant now) const {
+  const auto is_news = [&](std::optional<Instant> time) {
+    return time > now - report_lifetime && last_ending_ < *time - recovery_time;
+  };
+  Evidence found{.sheds_customers = sheds_customers, .is_late = is_news(late_at_)};
+  if (found.is_late) found.probe = probe_;
+  if (!stall_ || !is_news(stall_->seen_at)) return found;
   const Stall& stall = *stall_;
-  // A request or two of a new kind may simply be slow.
-  if (!stall.first_known_sent_at && stall.requests < 3) return found;
-  found.has_long_stalled = now - stall.began >= long_stall;
-  // Transfers that came later are not the cause, unless the first request is slow by itself.
-  const Instant onset = found.has_long_stalled
-                            ? stall.last_sent_at
-                            : stall.first_known_sent_at.value_or(stall.last_sent_at);
-  found.blames_transfers = count_sent_before(onset) > harmless();
-  found.is_certain = found.blames_transfers && stall.first_known_sent_at && stall.requests > 1;
+  found.is_firm_stall = stall.first_known_sent_at || stall.requests >= 3;
+  found.is_long_stall = found.is_firm_stall && now - stall.began >= long_stall;
   found.hits_customer = stall.hits_customer;
+  // Transfers that came later, or that wait for the upstream, are the stall's victims. A request of
+  // a new kind may be slow by itself, so it does not show when the stall began.
+  const ByDirection<std::size_t> before =
+      count_sent_before(stall.first_known_sent_at.value_or(stall.last_sent_at), true);
+  for (const Direction direction : {Direction::upload, Direction::download})
+    found.blames[direction] = before[direction] > harmless(direction);
   return found;
 }
 
-// The kernel takes a download's bytes in large steps, so one that seems to crawl may only be slow.
-// That is why downloads need more evidence.
 bool SlowClients::Evidence::allows_ending(const Candidate& candidate) const {
-  const bool is_upload = candidate.transfer->direction == Direction::upload;
+  const Direction direction = candidate.transfer->direction;
+  const bool is_upload = direction == Direction::upload;
+  const bool is_certain = blames[direction] && probe == Probe::none_answered;
+  const bool is_unproven = blames[direction] && probe == Probe::impossible;
+  // Answers hide a stuck process among several, and count transfers as harmless that are not. So do
+  // downloads that fit in buffers, and so keep no thread.
+  const bool ends_many = is_certain || probe == Probe::some_unanswered ||
+                         (!is_upload && is_long_stall && probe == Probe::none_answered);
+  // Some servers answer a probe without having a thread for it.
+  const bool ends_crawling =
+      is_certain || (is_unproven && is_firm_stall) || (is_upload && is_long_stall);
   switch (candidate.rank) {
-    case Rank::many_anonymous_uploads:
-      return is_late;
     case Rank::anonymous_crawling:
-      return blames_transfers || (is_upload && (has_long_stalled || sheds_customers));
+      return ends_crawling || (is_upload && sheds_customers) ||
+             (candidate.is_one_of_many && (ends_many || is_unproven));
     case Rank::many_crawling_of_customer:
-      return blames_transfers || (is_upload && has_long_stalled);
+      return ends_crawling || ends_many;
+    case Rank::many_anonymous:
+      return ends_many;
     case Rank::other_anonymous:
       return is_certain;
     case Rank::other_of_customer:
@@ -102,57 +132,72 @@ bool SlowClients::Evidence::allows_ending(const Candidate& candidate) const {
 // A client's transfers are judged together, since those that share a thin line take turns on it.
 std::vector<SlowClients::Candidate> SlowClients::candidates() {
   struct Tally {
-    std::size_t rated = 0;
+    std::size_t paced = 0;
     std::uint64_t bytes = 0;
     std::size_t seen = 0;
   };
-  std::unordered_map<std::uint64_t, std::array<Tally, 2>> tallies;
-  const auto tally_of = [&](const Transfer& transfer) -> Tally& {
-    return tallies[transfer.client.key].at(static_cast<std::size_t>(transfer.direction));
-  };
+  std::unordered_map<std::uint64_t, ByDirection<Tally>> tallies;
   for (const Transfer& transfer : transfers_) {
     if (!transfer.rate || transfer.must_end) continue;
-    ++tally_of(transfer).rated;
-    tally_of(transfer).bytes += *transfer.rate;
+    Tally& tally = tallies[transfer.client.key][transfer.direction];
+    ++tally.paced;
+    tally.bytes += *transfer.rate;
   }
   std::vector<Candidate> all;
   for (Transfer& transfer : transfers_) {
-    if (transfer.must_end) continue;
-    Tally& tally = tally_of(transfer);
+    Tally& tally = tallies[transfer.client.key][transfer.direction];
+    const bool crawls = tally.bytes < crawl_bytes * tally.paced;
+    const bool many = tally.paced >= many_transfers;
+    // One that waits for the upstream is innocent, unless it only waits behind its client's others.
+    if (transfer.must_end ||
+        (!transfer.rate && !crawls && !many && restraint_of(transfer.client) == nullptr))
+      continue;
     const std::size_t ordinal = tally.seen++;
-    const bool crawls = tally.bytes < crawl_bytes * tally.rated;
-    const bool many_crawl = crawls && tally.rated >= many_transfers;
-    if (!transfer.client.is_customer) {
-      const bool has_too_many = many_crawl || (restraint_of(transfer.client) != nullptr &&
-                                               ordinal >= most_for_restrained_client());
-      Rank rank = crawls ? Rank::anonymous_crawling : Rank::other_anonymous;
-      if (has_too_many && transfer.direction == Direction::upload)
-        rank = Rank::many_anonymous_uploads;
-      all.push_back({&transfer, rank, ordinal});
-    } else if (crawls || ordinal != 0) {
-      all.push_back({&transfer,
-                     many_crawl ? Rank::many_crawling_of_customer : Rank::other_of_customer,
-                     ordinal});
+    Rank rank = many ? Rank::many_anonymous : Rank::other_anonymous;
+    if (crawls) rank = Rank::anonymous_crawling;
+    if (transfer.client.is_customer) {
+      if (!crawls && ordinal == 0) continue;
+      rank = crawls && many ? Rank::many_crawling_of_customer : Rank::other_of_customer;
     }
+    all.push_back({&transfer, rank, many, ordinal});
   }
   return all;
 }
 
-// Of the last two ranks, only those go that are beyond the number known to be harmless: the newest
-// of the clients that have the most.
-std::size_t SlowClients::end_first_rank(std::vector<Candidate> candidates, Instant now) {
-  if (candidates.empty()) return 0;
-  const Rank rank = std::ranges::min(candidates, {}, &Candidate::rank).rank;
-  std::erase_if(candidates, [rank](const Candidate& each) { return each.rank != rank; });
-  if (rank >= Rank::other_anonymous) {
-    const std::size_t open = count_sent_before(Instant::max());
-    const std::size_t excess = open - std::min(open, std::max<std::size_t>(harmless(), 1));
-    if (excess == 0) return 0;
-    std::ranges::sort(candidates, std::greater{}, [](const Candidate& each) {
-      return std::pair(each.ordinal, each.transfer->sent_at);
-    });
-    candidates.resize(std::min(candidates.size(), excess));
+void SlowClients::free_turns(const std::vector<Candidate>& all, Instant now) {
+  for (const Candidate& each : all) {
+    if (each.rank == Rank::anonymous_crawling && each.transfer->direction == Direction::upload)
+      end(*each.transfer, now);
   }
+}
+
+// Those of the first rank that the evidence reaches. Of the last two ranks, only as many as are
+// beyond the harmless number: the newest of the clients that have the most.
+std::vector<SlowClients::Candidate> SlowClients::choose(std::vector<Candidate> all,
+                                                        const Evidence& found) const {
+  std::erase_if(all, [&](const Candidate& each) { return !found.allows_ending(each); });
+  if (all.empty()) return all;
+  const Rank rank = std::ranges::min(all, {}, &Candidate::rank).rank;
+  std::erase_if(all, [rank](const Candidate& each) { return each.rank != rank; });
+  if (rank < Rank::other_anonymous) return all;
+
+  std::ranges::sort(all, std::greater{}, [](const Candidate& each) {
+    return std::pair(each.ordinal, each.transfer->sent_at);
+  });
+  ByDirection<std::size_t> left = count_sent_before(Instant::max(), true);
+  std::vector<Candidate> chosen;
+  for (const Candidate& each : all) {
+    const Direction direction = each.transfer->direction;
+    if (left[direction] <= std::max<std::size_t>(harmless(direction), 1)) continue;
+    left[direction] -= each.transfer->rate ? 1 : 0;
+    chosen.push_back(each);
+  }
+  return chosen;
+}
+
+void SlowClients::end_and_restrain(const std::vector<Candidate>& chosen, bool lacks_threads,
+                                   Instant now) {
+  constexpr std::size_t most_logged = 16;
   // Whoever waits for a restraint to end and starts again gets a longer one.
   if (last_ending_ < now - 10s) {
     restraint_time_ = last_ending_ > now - 2 * restraint_time_
@@ -160,29 +205,23 @@ std::size_t SlowClients::end_first_rank(std::vector<Candidate> candidates, Insta
                           : shortest_restraint;
   }
   last_ending_ = now;
-  for (const Candidate& candidate : candidates) {
-    end(*candidate.transfer);
-    restrain(*candidate.transfer, rank, now);
-  }
-  return candidates.size();
-}
-
-void SlowClients::restrain(const Transfer& transfer, Rank rank, Instant now) {
-  const Client& client = transfer.client;
-  const Instant until = now + restraint_time_;
-  // Anonymous clients leave room for customers, whom no restraint on a crowd would cover.
-  const bool has_room = restraints_.size() < max_restrained / (client.is_customer ? 1 : 2);
-  if (has_room || restraints_.contains(client.key)) {
-    Restraint& restraint = restraints_[client.key];
-    restraint = {std::max(restraint.direction, transfer.direction), now, until};
-  }
-  if (client.is_customer) {
-    last_customer_ended_ = now;
-  } else if (transfer.direction == Direction::upload &&
-             (rank != Rank::many_anonymous_uploads || restraints_.size() > few_clients)) {
-    anonymous_uploads_restrained_until_ = until;
-  }
+  next_probe_ = now + recovery_time;
   restrains_anyone_ = true;
+  for (const Candidate& candidate : chosen) {
+    Transfer& transfer = *candidate.transfer;
+    const Client& client = transfer.client;
+    const bool is_upload = transfer.direction == Direction::upload;
+    const bool is_new = !restraints_.contains(client.key);
+    // Anonymous clients leave room for customers, whom no restraint on a crowd would cover.
+    if (!is_new || restraints_.size() < max_restrained / (client.is_customer ? 1 : 2)) {
+      Restraint& restraint = restraints_[client.key];
+      restraint = {restraint.covers_all_requests || !is_upload, now, now + restraint_time_};
+    }
+    if (lacks_threads && is_upload && !client.is_customer && restraints_.size() >= crowd)
+      anonymous_uploads_restrained_until_ = now + restraint_time_;
+    transfer.is_worth_logging = is_new && restraints_.size() <= most_logged;
+    end(transfer, now);
+  }
 }
 
 }  // namespace edgelimit

@@ -122,6 +122,13 @@ class Upstreams {
   mutable std::atomic<std::size_t> turn_{0};
 };
 
+// The Host of a request that we make ourselves.
+inline const std::string& own_host_for(const PoolSpec& spec, const Url& server) {
+  if (!spec.host_header.empty()) return spec.host_header;
+  const bool has_one_host = !spec.hosts.empty() && !spec.hosts.front().starts_with('*');
+  return has_one_host ? spec.hosts.front() : server.authority;
+}
+
 // All that a call needs to know of one pool's configuration.
 struct UpstreamSetup {
   // For a new connection to an https server.
