@@ -46,7 +46,8 @@ std::int64_t used_by(Manager& manager, const Rule& rule, const NamedCounter& nam
 
 void show_usage(Manager& manager, const api::UsageRequest& request, RowSink& sink) {
   UsageQuery query{request.period(), request.rule(), request.principal(), request.tenant()};
-  for (const Rule* rule : manager.policy()->rules()) {
+  const std::shared_ptr<const Policy> policy = manager.policy();
+  for (const Rule* rule : policy->rules()) {
     if (iequals(rule->name, query.rule)) query.rule = rule->name;
   }
   Fleet* fleet = request.local() ? nullptr : manager.fleet();
