@@ -35,3 +35,13 @@ def test_a_rule_that_cannot_be_enforced_is_a_problem_until_it_is_gone(start):
     assert "exports" in problem and result.returncode == 1 and problem in result.stdout
     daemon.reload(hook, RULE)
     assert daemon.status()["health"] == "ok" and edgelimitctl("check", daemon.config).returncode == 0
+
+
+def test_a_new_redis_password_is_said_to_wait_for_a_restart(start):
+    url = "redis://:{}@127.0.0.1:6379".format
+    daemon = start({"fleet.redis": url("old-password")})
+    assert "restart" not in daemon.ctl("reload")
+    receipt = daemon.reload({"fleet.redis": url("new-password")})
+    assert "fleet.redis has changed, and takes effect at the next restart" in receipt
+    assert daemon.status()["waiting_for_restart"] == ["fleet.redis"]
+    assert "-password" not in receipt + daemon.log

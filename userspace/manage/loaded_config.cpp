@@ -7,12 +7,19 @@
 namespace edgelimit {
 namespace {
 
+// A setting is shown without its credentials, so those of Redis are compared apart.
+bool has_changed(const Setting& setting, const Config& config, const Config& running) {
+  if (setting.access.show(config) != setting.access.show(running)) return true;
+  const auto credentials = [](const RedisUrl& url) { return std::tie(url.user, url.password); };
+  return setting.name == "fleet.redis" &&
+         !std::ranges::equal(config.fleet.redis, running.fleet.redis, {}, credentials, credentials);
+}
+
 // Returns the names of the settings that it has put back.
 std::vector<std::string> keep_restart_settings(Config& config, const Config& running) {
   std::vector<std::string> names;
   for (const Setting& setting : all_settings()) {
-    if (setting.changes != Setting::Changes::on_restart ||
-        setting.access.show(config) == setting.access.show(running))
+    if (setting.changes != Setting::Changes::on_restart || !has_changed(setting, config, running))
       continue;
     names.emplace_back(setting.name);
     setting.access.copy(config, running);
