@@ -130,6 +130,8 @@ def test_reports_show_whole_ids_and_no_formula(start_with_rules):
     }
     assert daemon.ctl("usage").split()[:3] == ["PERIOD", "RULE", "TENANT"]
     assert "not a period" in daemon.refuses("usage", "--period", "2026-13")
+    for beyond_the_clock in ("0001", "9999"):
+        assert daemon.rows("usage", "--period", beyond_the_clock) == []
 
 
 def test_an_adjustment_is_in_the_history_with_the_old_value(start_with_rules):

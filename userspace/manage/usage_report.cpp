@@ -60,12 +60,15 @@ class WantedTallies {
 // The times between which a period of that name can end. Throws if it is no such name.
 std::pair<WallTime, WallTime> ends_of_periods_named(const std::string& period) {
   constexpr std::string_view earliest = "0000-01-01T00:00:00Z";
+  // A date beyond the clock's range is read as its very end, to which nothing can be added.
+  constexpr WallTime latest_start = WallTime::max() - 500 * 24h;
   constexpr std::array<std::pair<std::size_t, int>, 4> days_by_length{
       {{4, 366}, {7, 31}, {10, 1}, {13, 1}}};
   try {
     for (const auto& [length, days] : days_by_length) {
       if (period.size() != length) continue;
-      const WallTime start = parse_date(period + std::string(earliest.substr(length)));
+      const WallTime start = std::clamp(parse_date(period + std::string(earliest.substr(length))),
+                                        WallTime{}, latest_start);
       // A change of billing day can stretch a period to two months.
       return {start - 24h, start + (days + 64) * 24h};
     }
