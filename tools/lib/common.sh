@@ -25,6 +25,30 @@ is_installed() {
   [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
 }
 
+disable_servers() {
+  local package
+  for package; do
+    case $package in
+      nginx | haproxy | caddy | redis-server | prometheus)
+        as_root systemctl disable "$package" &>/dev/null || true
+        ;;
+    esac
+  done
+}
+
+# install_without_starting PACKAGE...: the tests start their own servers, so installing one must not
+# start it on this machine's ports. A system that has its own policy for that keeps it.
+install_without_starting() (
+  policy=/usr/sbin/policy-rc.d packages=("$@")
+  if [[ ! -e $policy ]]; then
+    # Also after Ctrl-C: left in place, the policy would keep every later package's service stopped.
+    trap 'as_root rm -f "$policy"; disable_servers "${packages[@]}"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
+  fi
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" \
+    >/dev/null
+)
+
 # install_packages GROUP...: whatever is missing from those groups of packages.txt.
 install_packages() {
   local group line choice wanted=() missing=()
@@ -49,25 +73,7 @@ install_packages() {
     done
     missing+=("$choice")
   done
-  # The tests start their own servers. Installing one must not start it on this machine's ports.
-  local policy=/usr/sbin/policy-rc.d status=0 held=
-  if [[ ! -e $policy ]]; then
-    held=yes
-    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
-  fi
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    "${missing[@]}" >/dev/null || status=$?
-  if [[ $held ]]; then
-    as_root rm "$policy"
-    for choice in "${missing[@]}"; do
-      case $choice in
-        nginx | haproxy | caddy | redis-server | prometheus)
-          as_root systemctl disable "$choice" &>/dev/null || true
-          ;;
-      esac
-    done
-  fi
-  return "$status"
+  install_without_starting "${missing[@]}"
 }
 
 # build_targets FOLDER [CMAKE OPTION]... -- [TARGET]...
@@ -82,12 +88,6 @@ build_targets() {
   cmake -S "$root" -B "$folder" -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang-19 \
     -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${options[@]}" >/dev/null
   CCACHE_BASEDIR=$root ninja -C "$folder" -j "$(nproc)" "$@"
-}
-
-# Runs a command with network and mount namespaces of its own, and a BPF file system in them.
-isolated() {
-  # shellcheck disable=SC2016 # the inner shell expands it
-  unshare --net --mount sh -c 'mount -t bpf bpf /sys/fs/bpf; ip link set lo up; exec "$@"' sh "$@"
 }
 
 can_isolate() {
