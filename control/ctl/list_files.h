@@ -6,7 +6,8 @@
 namespace edgelimit::ctl {
 
 struct ListFiles {
-  // Reads every --file of a deny or allow command. Throws if one is unreadable or gives no network.
+  // Reads every --file of a deny or allow command. Throws if one is unreadable or, for a sync,
+  // holds no network.
   static ListFiles read(const Invocation& invocation);
 
   std::vector<Network> networks;
