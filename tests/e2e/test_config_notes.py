@@ -45,3 +45,10 @@ def test_a_new_redis_password_is_said_to_wait_for_a_restart(start):
     assert "fleet.redis has changed, and takes effect at the next restart" in receipt
     assert daemon.status()["waiting_for_restart"] == ["fleet.redis"]
     assert "-password" not in receipt + daemon.log
+
+
+def test_a_setting_that_waits_for_a_restart_keeps_its_origin(start):
+    daemon = start({"fleet.name": "one"})
+    daemon.reload({"fleet.node": "two"})
+    rows = [daemon.json("get", key) for key in ("fleet.name", "fleet.node")]
+    assert [(row["value"], row["origin"]) for row in rows] == [("one", "file"), ("", "default")]

@@ -23,6 +23,10 @@ std::vector<std::string> keep_restart_settings(Config& config, const Config& run
       continue;
     names.emplace_back(setting.name);
     setting.access.copy(config, running);
+    config.provenance.erase(names.back());
+    if (const auto earlier = running.provenance.find(setting.name);
+        earlier != running.provenance.end())
+      config.provenance.insert(*earlier);
   }
   return names;
 }
