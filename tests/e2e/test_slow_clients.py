@@ -175,7 +175,7 @@ def test_nor_are_they_blamed_when_such_a_server_has_only_slow_requests(
         for _ in range(3):
             open_sockets.enter_context(connect()).sendall(head("/poll", key="customer"))
         # That is three rounds of probes, and so a stall of over four seconds.
-        eventually(lambda: sum(each["method"] == "OPTIONS" for each in upstream.seen) > 8, 30)
+        eventually(lambda: sum(method == "OPTIONS" for method, *_ in upstream.seen) > 8, 30)
     assert metric('slow_transfers{pool="default"}') == 28 and metric(ENDED) == 0
 
 

@@ -111,12 +111,12 @@ void UpstreamPlace::send_unasked(UpstreamQueue& queue, const Sender& sender,
   UpstreamQueue::Access(queue, now, std::move(lock))->send(*place_, whole);
 }
 
-UpstreamPlace::Expectation UpstreamPlace::expectation() {
-  if (queue_ == nullptr) return {};
+std::optional<Nanos> UpstreamPlace::due() {
+  if (queue_ == nullptr) return std::nullopt;
   const std::scoped_lock lock(queue_->mutex_);
   const RequestClass* request_class = place_->request_class;
-  if (request_class == nullptr || !request_class->is_known()) return {{}, place_->parked};
-  return {std::chrono::duration_cast<Nanos>(request_class->due()), place_->parked};
+  if (request_class == nullptr || !request_class->is_known()) return std::nullopt;
+  return std::chrono::duration_cast<Nanos>(request_class->due());
 }
 
 bool UpstreamPlace::is_worth_awaiting(Instant now) {

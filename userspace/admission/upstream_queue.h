@@ -53,11 +53,6 @@ class UpstreamPlace {
   // Returns a function, safe on any thread, to be called when the wait ends.
   using Waker = std::function<std::function<void()>()>;
 
-  struct Expectation {
-    std::optional<Nanos> due{};  // an answer after this is late; none if that is not known
-    bool is_long_poll = false;
-  };
-
   UpstreamPlace();
   UpstreamPlace(UpstreamPlace&& other) noexcept;
   UpstreamPlace& operator=(UpstreamPlace&&) = delete;
@@ -77,8 +72,8 @@ class UpstreamPlace {
   // The same for one that did not ask. It goes unseen rather than wait for another thread.
   void send_unasked(UpstreamQueue& queue, const Sender& sender, std::uint64_t class_key, bool whole,
                     Instant now);
-  // For a sent request.
-  Expectation expectation();
+  // For a sent request: an answer that takes longer than this is late, if that is known.
+  std::optional<Nanos> due();
   // For a request whose client has left: whether it still counts against the upstream.
   bool is_worth_awaiting(Instant now);
   // The upstream has been told to stop, so no answer will come. Returns how long such a request

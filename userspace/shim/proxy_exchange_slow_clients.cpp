@@ -67,9 +67,8 @@ void ProxyExchange::watch_transfer(Instant now) {
   const std::shared_ptr<SlowClients>& pool = call_.setup()->slow_clients;
   transfer_.observe(pool, holding.holder(), progress(), now);
   if (sent_at_ && sent_whole_ && transfer_.should_report(*pool, now - *sent_at_, now)) {
-    const UpstreamPlace::Expectation expected = admission_.upstream_place().expectation();
-    if (!expected.is_long_poll)
-      transfer_.report_if_overdue(*pool, holding.holder(), now - *sent_at_, expected.due, now);
+    transfer_.report_if_overdue(*pool, holding.holder(), now - *sent_at_,
+                                admission_.upstream_place().due(), now);
   }
   if (!transfer_.must_end()) return;
   if (transfer_.is_worth_logging()) {
