@@ -184,7 +184,7 @@ class Servers : public testing::Test {
   // The letters of the servers that get the next requests, each of which is over at once.
   std::string next(int count) {
     std::string letters;
-    while (count-- > 0) letters += pool.pick({}, now)->endpoint.path;
+    while (count-- > 0) letters += pool.pick({}, client, now)->endpoint.path;
     std::ranges::sort(letters);
     return letters;
   }
@@ -192,7 +192,7 @@ class Servers : public testing::Test {
   void keep_failing(std::initializer_list<std::size_t> indexes) {
     for (int i = 0; i < 6; ++i) {
       now += 300ms;
-      for (const std::size_t index : indexes) pool.on_answer(server(index), 503, now);
+      for (const std::size_t index : indexes) pool.on_answer(server(index), 503, client, now);
     }
     now += 300ms;
   }
@@ -200,6 +200,7 @@ class Servers : public testing::Test {
   Upstreams pool{
       {Url::parse_server("unix:a"), Url::parse_server("unix:b"), Url::parse_server("unix:c")},
       nullptr};
+  Holder client;  // who sends the requests
   Instant now{1h};
 };
 
@@ -221,19 +222,36 @@ TEST_F(Servers, OneThatKeepsFailingIsRestedAndTriedAgain) {
       std::vector<std::string>{"upstream unix:a keeps failing, and is rested: it answered 503"});
   now += 2s;
   EXPECT_EQ(next(3), "abc");
-  pool.on_failure(server(0), "broke off", now);
+  pool.on_failure(server(0), "broke off", client, now);
   now += 3s;
   EXPECT_EQ(next(4), "bbcc");
-  pool.on_answer(server(0), 404, now);
+  pool.on_answer(server(0), 404, client, now);
+  EXPECT_EQ(next(3), "abc");
+}
+
+TEST_F(Servers, APrincipalIsKeptAwayOnlyByItsOwnFailuresOrThoseOfFiveOthers) {
+  const auto become = [&](std::uint64_t key) { client = {Holder::Kind::principal, key}; };
+  for (client.key = 1; client.key < 10; ++client.key) keep_failing({0});
+  for (std::uint64_t key = 1; key <= 5; ++key) {
+    become(key);
+    EXPECT_EQ(next(3), "abc");
+    pool.on_answer(server(0), 500, client, now);
+    EXPECT_EQ(next(4), "bbcc");
+  }
+  become(6);
+  EXPECT_EQ(next(4), "bbcc");
+  pool.on_answer(server(0), 200, client, now);
+  keep_failing({0});
+  become(1);
   EXPECT_EQ(next(3), "abc");
 }
 
 TEST_F(Servers, ABurstOfBadRequestsOrAFaultInAllRestsNone) {
-  for (int i = 0; i < 1000; ++i) pool.on_answer(server(0), 500, now);
+  for (int i = 0; i < 1000; ++i) pool.on_answer(server(0), 500, client, now);
   EXPECT_EQ(next(4), "bbcc");
   now += 300ms;
   EXPECT_EQ(next(3), "abc");
-  pool.on_answer(server(0), 200, now);
+  pool.on_answer(server(0), 200, client, now);
   keep_failing({0, 1, 2});
   EXPECT_EQ(next(3), "abc");
   EXPECT_TRUE(pool.problems(now).empty());
@@ -269,8 +287,8 @@ TEST_F(Servers, TheLastIsNeverGivenUp) {
   EXPECT_EQ(next(2), "bb");
   server(1).on_unreachable("refused", now);
   EXPECT_EQ(next(2), "ac");
-  EXPECT_EQ(pool.pick({&server(0), &server(2)}, now).get(), &server(1));
-  EXPECT_EQ(pool.pick({&server(0), &server(1), &server(2)}, now), nullptr);
+  EXPECT_EQ(pool.pick({&server(0), &server(2)}, client, now).get(), &server(1));
+  EXPECT_EQ(pool.pick({&server(0), &server(1), &server(2)}, client, now), nullptr);
 }
 
 TEST(HttpsRedirect, ItKeepsTheTargetAndFindsThePort) {

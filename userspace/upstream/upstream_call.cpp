@@ -118,7 +118,8 @@ void UpstreamCall::connect(std::unique_ptr<Link> link) {
   state_.timed_out = false;
   parser_.start(exchange_.response, exchange_.request.head.method() == "HEAD");
   while (!link_ && !state_.on_http2) {
-    const std::shared_ptr<Backend>& backend = setup_->upstreams->pick(tried_, now);
+    const std::shared_ptr<Backend>& backend =
+        setup_->upstreams->pick(tried_, exchange_.holding.holder(), now);
     if (!backend) break;
     if (!connect_to_backend(backend)) return;
   }
@@ -369,7 +370,8 @@ UpstreamCall::Event UpstreamCall::on_head() {
   state_.has_head = !state_.interim;
   if (state_.interim) response.length.reset();
   if (state_.has_head)
-    setup_->upstreams->on_answer(*link_->backend, response.head.status, loop_.now());
+    setup_->upstreams->on_answer(*link_->backend, response.head.status, exchange_.holding.holder(),
+                                 loop_.now());
   if (response.head.status != 101) return Event::head;
   if (!wants_websocket(exchange_.request) || !response.head.lists(Header::upgrade, "websocket")) {
     return fail(502, Count::upstream_broken, "switched to a protocol that was not asked for");
@@ -433,7 +435,7 @@ UpstreamCall::Event UpstreamCall::fail(unsigned status, Count count, std::string
   const std::shared_ptr<Backend>& backend = link_ ? link_->backend : stream_->backend;
   warn_rarely(*backend, why, loop_.now());
   if (blames_server && !state_.has_head && !is_trying_http1_on(backend))
-    setup_->upstreams->on_failure(*backend, why, loop_.now());
+    setup_->upstreams->on_failure(*backend, why, exchange_.holding.holder(), loop_.now());
   abandon_link();
   failure_.status = status;
   meter_.add(count);

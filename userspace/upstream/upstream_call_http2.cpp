@@ -199,7 +199,7 @@ UpstreamCall::Event UpstreamCall::take_head_from_stream() {
   const bool unavailable =
       response.ended && state_.is_grpc && grpc_status_in(response.head) == GrpcStatus::unavailable;
   setup_->upstreams->on_answer(*stream.backend, unavailable ? 503 : response.head.status,
-                               loop_.now());
+                               exchange_.holding.holder(), loop_.now());
   if (response.ended) leave_stream();
   return Event::head;
 }
@@ -219,7 +219,8 @@ UpstreamCall::Event UpstreamCall::on_stream_fault() {
       if (!state_.replayable) break;
       if (needs_own_link()) {
         tried_.push_back(backend.get());
-        setup_->upstreams->on_failure(*backend, progress.reason, loop_.now());
+        setup_->upstreams->on_failure(*backend, progress.reason, exchange_.holding.holder(),
+                                      loop_.now());
       }
       ++state_.refusals;
       return start_stream_again();

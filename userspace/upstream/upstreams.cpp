@@ -31,21 +31,42 @@ std::string Backend::name() const {
 }
 
 Backend::State Backend::state(Instant now) const {
-  return down_ ? State::down : state_for_choice(now);
+  return down_ ? State::down : state_for_choice(Holder{}, now);
 }
 
-Backend::State Backend::state_for_choice(Instant now) const {
+Backend::State Backend::state_for_choice(const Holder& client, Instant now) const {
   if (skip_until_.load() > now) return State::down;
   if (failed_checks_ >= checks_to_fail) return State::unhealthy;
-  return rests_until_.load() > now ? State::resting : State::up;
+  return rests_until_.load() > now && is_failing_for(client) ? State::resting : State::up;
 }
 
 // A server that fails at once has the fewest requests in progress, and would get them all.
-std::uint32_t Backend::load(Instant now) const {
+std::uint32_t Backend::load(const Holder& client, Instant now) const {
   if (full_until_.load() > now) return std::numeric_limits<std::uint32_t>::max();
   const unsigned failures = failures_;
   const bool lately = failures != 0 && now - last_failure_.load() < failing_time_to_rest / 4;
-  return in_progress() + (lately ? failures : 0);
+  return in_progress() + (lately && is_failing_for(client) ? failures : 0);
+}
+
+// Anyone who knows a request that fails on every server can make a run of failures. So a principal
+// is kept away only once the server has failed it too, or has failed several other principals.
+bool Backend::is_failing_for(const Holder& client) const {
+  return client.kind != Holder::Kind::principal || failed_principals_.back() != 0 ||
+         std::ranges::any_of(failed_principals_,
+                             [&](const auto& failed) { return failed == client.key; });
+}
+
+void Backend::note_failed_client(const Holder& client) {
+  if (client.kind != Holder::Kind::principal) return;
+  for (auto& failed : failed_principals_) {
+    std::uint64_t found = 0;
+    if (failed.compare_exchange_strong(found, client.key) || found == client.key) return;
+  }
+}
+
+void Backend::forget_failures() {
+  failures_ = 0;
+  for (auto& failed : failed_principals_) failed = 0;
 }
 
 std::string Backend::trouble() const {
@@ -111,7 +132,7 @@ Upstreams::Upstreams(const std::vector<Url>& urls, const Upstreams* earlier)
 }
 
 const std::shared_ptr<Backend>& Upstreams::pick(const std::vector<const Backend*>& tried,
-                                                Instant now) const {
+                                                const Holder& client, Instant now) const {
   static const std::shared_ptr<Backend> none;
   if (backends_.size() == 1) return tried.empty() ? backends_.front() : none;
   const std::shared_ptr<Backend>* best = &none;
@@ -124,7 +145,7 @@ const std::shared_ptr<Backend>& Upstreams::pick(const std::vector<const Backend*
     for (std::size_t i = 0; i < backends.size(); ++i) {
       const auto& backend = backends[((turn + step) / groups_.size() + i) % backends.size()];
       if (std::ranges::count(tried, backend.get()) != 0) continue;
-      const std::pair rank{backend->state_for_choice(now), backend->load(now)};
+      const std::pair rank{backend->state_for_choice(client, now), backend->load(client, now)};
       if (best != &none && rank >= best_rank) continue;
       best = &backend;
       best_rank = rank;
@@ -136,25 +157,28 @@ const std::shared_ptr<Backend>& Upstreams::pick(const std::vector<const Backend*
   return *best;
 }
 
-void Upstreams::on_answer(Backend& backend, unsigned status, Instant now) const {
+void Upstreams::on_answer(Backend& backend, unsigned status, const Holder& client,
+                          Instant now) const {
   // Reading first keeps the workers from fighting over the cache line.
   if (backend.timeouts != 0) backend.timeouts = 0;
   if (status == 500 || (status >= 502 && status <= 504))
-    return on_failure(backend, fmt::format("answered {}", status), now);
+    return on_failure(backend, fmt::format("answered {}", status), client, now);
   totals_->answered.fetch_add(1, std::memory_order_relaxed);
   if (backend.failures_ == 0) return;
-  backend.failures_ = 0;
+  backend.forget_failures();
   if (backend.rests_until_.exchange({}) != Instant{})
     spdlog::info("{} answers again", backend.name());
 }
 
 // If all servers fail, the fault is in what they share, and resting some would only overload the
 // others when that is mended.
-void Upstreams::on_failure(Backend& backend, std::string_view why, Instant now) const {
+void Upstreams::on_failure(Backend& backend, std::string_view why, const Holder& client,
+                           Instant now) const {
   totals_->failed.fetch_add(1, std::memory_order_relaxed);
   // Failures that lie far apart, on a quiet server, are no run.
-  if (now - backend.last_failure_.exchange(now) > 2 * longest_rest) backend.failures_ = 0;
+  if (now - backend.last_failure_.exchange(now) > 2 * longest_rest) backend.forget_failures();
   const unsigned failures = ++backend.failures_;
+  backend.note_failed_client(client);
   if (failures == 1) backend.first_failure_ = now;
   const Nanos failing_for = now - backend.first_failure_.load();
   if (failures < failures_to_rest || failing_for < failing_time_to_rest ||

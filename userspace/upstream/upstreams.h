@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "net/tls.h"
+#include "resources/amounts.h"
 #include "upstream/slow_clients.h"
 
 namespace edgelimit {
@@ -61,8 +62,12 @@ class Backend {
   friend class Upstreams;
 
   // The same as `state`, but one that is down counts as up when it is due to be tried again.
-  State state_for_choice(Instant now) const;
-  std::uint32_t load(Instant now) const;
+  State state_for_choice(const Holder& client, Instant now) const;
+  std::uint32_t load(const Holder& client, Instant now) const;
+  // Whether its run of failures is a reason to keep this client away.
+  bool is_failing_for(const Holder& client) const;
+  void note_failed_client(const Holder& client);
+  void forget_failures();
   void set_trouble(std::string_view why);
 
   std::atomic<std::uint32_t> in_progress_{0};
@@ -72,11 +77,12 @@ class Backend {
   std::atomic<Instant> full_until_{};
   std::atomic<unsigned> failed_checks_{0};
 
-  // These four are about the failures since its last good answer.
+  // These five are about the failures since its last good answer.
   std::atomic<unsigned> failures_{0};
   std::atomic<Instant> first_failure_{};
   std::atomic<Instant> last_failure_{};
   std::atomic<Instant> rests_until_{};
+  std::array<std::atomic<std::uint64_t>, 5> failed_principals_{};  // the first few; 0 is none
 
   mutable std::mutex mutex_;
   std::string trouble_;
@@ -91,12 +97,13 @@ class Upstreams {
 
   // Of those not in `tried` and in the best state, the one with the fewest requests in progress.
   // Equals take turns. Null if there is none.
-  const std::shared_ptr<Backend>& pick(const std::vector<const Backend*>& tried, Instant now) const;
+  const std::shared_ptr<Backend>& pick(const std::vector<const Backend*>& tried,
+                                       const Holder& client, Instant now) const;
 
   // Call one of these for each request that a server got. `status` is that of its final answer.
-  void on_answer(Backend& backend, unsigned status, Instant now) const;
+  void on_answer(Backend& backend, unsigned status, const Holder& client, Instant now) const;
   // It broke off or timed out before it began an answer.
-  void on_failure(Backend& backend, std::string_view why, Instant now) const;
+  void on_failure(Backend& backend, std::string_view why, const Holder& client, Instant now) const;
 
   const std::vector<std::shared_ptr<Backend>>& backends() const { return backends_; }
   bool has_same_addresses(const Upstreams& other) const { return groups_ == other.groups_; }
