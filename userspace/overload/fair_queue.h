@@ -80,6 +80,10 @@ class FairQueue {
   // Whether some flow that it belongs to asks for less than its share. If `in_moderation`, that
   // flow must also have no more than its share upstream at this moment.
   bool is_light(const Place& place, bool in_moderation) const;
+  // How many places its principal or source holds.
+  static std::size_t held_by_sender_of(const Place& place) {
+    return place.flow != nullptr ? place.flow->upstream : 0;
+  }
   // For a tenant, or for anonymous clients together if that is 0. Both are in places.
   std::pair<double, double> demand_and_share(std::uint64_t tenant) const;
 

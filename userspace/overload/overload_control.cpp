@@ -37,6 +37,7 @@ void OverloadControl::enter(Place& place) {
   ++request_class.open;
   if (phase_ != Phase::calm) attach(place);
   symptoms_.on_asked(place.sender);
+  if (!place.sender.is_anonymous()) expects_customers_until_ = now_.steady + 1h;
   if (phase_ == Phase::calm && place.sender.is_anonymous() && !symptoms_.is_in_spell())
     regulars_.note(place.sender.source, now_.steady);
 }
@@ -104,10 +105,20 @@ bool OverloadControl::is_under_ceiling(bool light, std::size_t more) const {
   return !has_ceiling() || occupancy_ + more + kept < settings_.max_places;
 }
 
+// Requests that turn out to be slow look light until they have been open for a while. So whoever
+// holds half of the places does not get the last, nor do anonymous clients that hold as many
+// together, if the pool has customers.
+bool OverloadControl::may_take_last_place(const Place& place) const {
+  const bool yields = place.sender.is_anonymous() && now_.steady < expects_customers_until_;
+  const std::size_t held =
+      yields ? symptoms_.anonymous_open() : FairQueue::held_by_sender_of(place);
+  return 2 * held < settings_.max_places;
+}
+
 // The limit binds heavy senders only, so they never hold the last place. While a backlog drains,
 // the upstream's own queue is the shortest way for the others.
 bool OverloadControl::may_pass_limit(const Place& place) const {
-  if (!is_under_ceiling(true)) return false;
+  if (!is_under_ceiling(may_take_last_place(place))) return false;
   if (search_.stage() == CapacitySearch::Stage::draining || search_.blames_surge(now_.steady))
     return is_light(place);
   return static_cast<double>(occupancy_) < 1.3 * search_.capacity() + 4 &&
@@ -313,7 +324,8 @@ void OverloadControl::schedule(Place& place, Instant time) {
 void OverloadControl::look_at(Place& place) {
   if (place.state == State::waiting) {
     const bool light = phase_ != Phase::limiting || is_light(place) || is_crowded_out(place);
-    end_wait(place, (light || search_.is_passing(load(), now_.steady)) && is_under_ceiling(light));
+    end_wait(place, (light || search_.is_passing(load(), now_.steady)) &&
+                        is_under_ceiling(light && may_take_last_place(place)));
   } else if (place.state == State::sent && now_.steady - place.since < max_hold) {
     look_at_sent(place);
   } else {

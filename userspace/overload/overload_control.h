@@ -68,6 +68,7 @@ class OverloadControl {
   bool is_crowded_out(const Place& place) const;
   bool has_ceiling() const { return settings_.acts && settings_.max_places != 0; }
   bool is_under_ceiling(bool light, std::size_t more = 0) const;
+  bool may_take_last_place(const Place& place) const;
   bool has_room() const { return search_.has_room(load()) && is_under_ceiling(false); }
   bool may_pass_limit(const Place& place) const;
   void grant(Place& place);
@@ -123,6 +124,7 @@ class OverloadControl {
   Instant parking_aged_at_;
   Instant trouble_began_;
   Instant last_wait_;
+  Instant expects_customers_until_;
   Instant next_scout_;
   Instant no_check_until_;
   Instant no_blame_until_;
