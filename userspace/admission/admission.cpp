@@ -276,6 +276,12 @@ void Admission::on_answer(const Request& request, unsigned status, Nanos taken, 
   if (!long_poll) recorder_.record_upstream_time(request, policy(), facts_, plan(), taken, now);
 }
 
+std::size_t Admission::extra_memory() const {
+  constexpr std::size_t ordinary = 2 << 10;
+  const std::size_t bytes = plan().demands.capacity() * sizeof(Demand) + permit_.memory();
+  return bytes - std::min(bytes, ordinary);
+}
+
 void Admission::let_go_of_policy() {
   planner_.clear();
   bans_.clear();

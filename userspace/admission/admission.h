@@ -59,6 +59,8 @@ class Admission {
   void on_answer(const Request& request, unsigned status, Nanos taken, Instant now);
   Queuer::Input queuer_input(const Request& request) const;
   UpstreamPlace& upstream_place() { return queuer_.place(); }
+  // What it holds for the rules that apply to it, beyond what an ordinary request does.
+  std::size_t extra_memory() const;
   // For a request that may last long, so that it keeps no replaced policy in memory.
   void let_go_of_policy();
   // Gives back what the request holds, and logs it. It need not have been decided.

@@ -78,6 +78,11 @@ Nanos Permit::pace(std::size_t bytes, Instant now) {
   return wait;
 }
 
+std::size_t Permit::memory() const {
+  return sizeof(Ticket::Hold) * (ticket_.slots.size() + ticket_.attempts.size() +
+                                 ticket_.paces.size() + ticket_.costs.size());
+}
+
 void Permit::release() {
   for (const Ticket::Hold& slot : ticket_.slots) shared_->limiter.give_back(slot, charged_at_);
   for (const Ticket::Hold& attempt : ticket_.attempts)

@@ -40,6 +40,9 @@ class Permit {
   // Books bytes, and returns how long they must wait.
   Nanos pace(std::size_t bytes, Instant now);
 
+  // The bytes that its charges take.
+  std::size_t memory() const;
+
   // An attempt that has not been settled stays charged, and so does a reserve.
   void release();
 

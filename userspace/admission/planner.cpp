@@ -71,7 +71,10 @@ BodyNeed Planner::body_need() const {
 }
 
 void Planner::clear() {
+  // The next request would be charged for the room.
+  constexpr std::size_t most_kept = 32;
   plan_.demands.clear();
+  if (plan_.demands.capacity() > most_kept) plan_.demands.shrink_to_fit();
   plan_.route = nullptr;
   plan_.upstream = {};
   plan_.exempt_by = ExemptBy::nothing;

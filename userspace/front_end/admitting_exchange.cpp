@@ -148,7 +148,8 @@ void AdmittingExchange::assign_holder() {
 }
 
 std::size_t AdmittingExchange::measure_extras(Amounts& /*amounts*/) const {
-  return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity();
+  return api_keys_.capacity() + authorizations_.capacity() + cookies_.capacity() +
+         admission_.extra_memory();
 }
 
 void AdmittingExchange::answer_or_abort(unsigned status, std::string_view detail) {

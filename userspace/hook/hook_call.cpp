@@ -100,7 +100,7 @@ void HookCall::resume() {
 
 bool HookCall::start_waiting() {
   // The texts are copied about once more, into the request and the credential check.
-  message_bytes_ = 2 * messages_->bytes_held();
+  message_bytes_ = 2 * messages_->bytes_held() + admission_.extra_memory();
   if (!budget_.take(admission_.facts().source, call_overhead_bytes + message_bytes_)) return false;
   budget_taken_ = call_overhead_bytes + message_bytes_;
   return true;
