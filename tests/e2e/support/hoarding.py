@@ -14,7 +14,7 @@ def frame(kind, flags, stream, payload=b""):
     return struct.pack("!IBI", len(payload) << 8 | kind, flags, stream) + payload
 
 
-def streams_without_window(path, count=128, padding=0):
+def streams_without_window(path, count=128, padding=0, key=None):
     """All that an HTTP/2 client sends to open streams whose answers it never gives window for.
 
     Each head has `padding` fields of 3,900 bytes, which cost one byte each after the first.
@@ -22,6 +22,7 @@ def streams_without_window(path, count=128, padding=0):
     encoder = hpack.Encoder()
     fields = [(":method", "GET"), (":scheme", "https"), (":authority", "a"), (":path", path)]
     fields += [("x-pad", "a" * 3900)] * padding
+    fields += [("x-api-key", key)] if key else []
     return (
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
         + frame(4, 0, 0, struct.pack("!HI", 4, 0))
