@@ -154,6 +154,13 @@ def test_what_a_request_holds_for_its_quotas_is_counted(start_capped, open_socke
     assert set(customer.results) == {200}
 
 
+def test_the_usage_answer_lists_only_so_many_rules(start):
+    limit = 'key = ["principal"]\nfixed = { limit = 9, window = "1m" }\n'
+    rules = "".join(f'[[rule]]\nmatch.path = "/r{n}"\n{limit}' for n in range(200))
+    start({"responses.usage_path": "/usage"}, rules + KEYS)
+    assert len(get("/usage", key="free").json["rate_limits"]) == 64
+
+
 def test_a_blocked_source_that_repeats_its_syns_gets_only_its_trials(start_capped, wire):
     daemon = start_capped({**GUARDED, "kernel.block_after": 5}, KEYS)
     earn_block(wire, A)

@@ -30,8 +30,10 @@ std::string usage_document(const Admission& admission, const Principal& principa
     quotas.emplace_back(std::move(quota));
   }
   const Policy& policy = admission.policy();
+  constexpr std::size_t max_listed_rules = 64;
   json::array rates;
   for (const RuleSpec& spec : policy.config().rules) {
+    if (rates.size() == max_listed_rules) break;
     if (!counts_usage(spec.rule) && is_customers_rule(spec, principal))
       rates.emplace_back(
           json::object{{"rule", spec.rule.name}, {"limit", describe(spec.rule.limit)}});

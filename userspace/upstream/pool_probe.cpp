@@ -13,7 +13,7 @@ PoolProbe::PoolProbe(Loop& loop, Ledger& ledger, LinkPool& links, const Upstream
   std::vector<const Backend*> tried;
   for (std::size_t i = 0; i < requests; ++i) {
     if (tried.size() == setup.upstreams->backends().size()) tried.clear();
-    const std::shared_ptr<Backend>& backend = setup.upstreams->pick(tried, loop.now());
+    const std::shared_ptr<Backend>& backend = setup.upstreams->pick(tried, Holder{}, loop.now());
     if (!backend) break;
     tried.push_back(backend.get());
     const bool is_up = backend->state(loop.now()) == Backend::State::up;
