@@ -4,6 +4,7 @@
 #include <random>
 
 #include "admission/bans.h"
+#include "base/file.h"
 #include "fleet/ban_record.h"
 #include "store/stored_bans.h"
 #include "tests/unit/rig.h"
@@ -191,6 +192,22 @@ TEST_F(BanTables, AFileOfAnotherSizeOrSecretIsCarriedOver) {
   EXPECT_TRUE(open(256, 1).table().record_of(client_, now_));
   EXPECT_TRUE(open(2048, 1).table().record_of(client_, now_));
   EXPECT_TRUE(open(2048, 2).table().record_of(client_, now_));
+}
+
+TEST_F(BanTables, AHeaderThatNeverReachedTheDiskHidesNoBan) {
+  for (const std::size_t later_slots : {256, 2048}) {
+    const ScratchFolder folder;
+    const std::filesystem::path path = folder.path() / "bans";
+    const el_geometry geometry = geometry_for(256, 1);
+    StoredBans(path, geometry, now_, {}, [] {}).table().impose(client_, rule_, now_);
+    std::string bytes = read_file(path);
+    bytes.replace(bytes.size() - BanTable::bytes_for(geometry), 4096, 4096, '\0');
+    folder.write("bans", bytes);
+    StoredBans stored(path, geometry_for(later_slots, 1), now_, {}, [] {});
+    std::vector<Ban> found;
+    stored.table().find_around(client_.network.address, now_, found);
+    EXPECT_EQ(found.size(), 1);
+  }
 }
 
 }  // namespace

@@ -126,6 +126,19 @@ void BanTable::absorb(BanTable& other, WallTime now) {
   for (const Ban& ban : all) merge(ban, now);
 }
 
+void BanTable::mend_header(WallTime now) {
+  const std::size_t size = subjects_.size() / shard_count();
+  for (std::size_t shard = 0; shard < shard_count(); ++shard) {
+    const std::scoped_lock lock(locks_[shard]);
+    for (std::size_t slot = shard * size; slot < (shard + 1) * size; ++slot) {
+      const Ban* ban = at(slot, now);
+      if (ban == nullptr) continue;
+      if (writes() == 0) header_.writes = 1;
+      note_prefix_length(*ban);
+    }
+  }
+}
+
 std::vector<Ban> BanTable::rows(std::size_t shard, WallTime now) {
   std::vector<Ban> rows;
   if (writes() == 0) return rows;
@@ -213,16 +226,19 @@ std::optional<std::size_t> BanTable::make_room(const Ban& newcomer, WallTime now
   return static_cast<std::size_t>(leaving - records_.data());
 }
 
+void BanTable::note_prefix_length(const Ban& ban) {
+  if (ban.kind != Ban::Kind::network) return;
+  const unsigned place = ban.network.address.is_ipv4() && ban.network.length > Address::ipv4_offset
+                             ? ban.network.length - Address::ipv4_offset - 1
+                             : ban.network.length + ipv4_lengths - 1;
+  header_.lengths.at(place / 64) |= std::uint64_t{1} << place % 64;
+}
+
 // A process that is killed halfway must not leave one client's name on another's ban.
 void BanTable::write(std::size_t slot, const Ban& ban) {
-  header_.writes.fetch_add(1, std::memory_order_relaxed);
-  if (ban.kind == Ban::Kind::network) {
-    const unsigned place =
-        ban.network.address.is_ipv4() && ban.network.length > Address::ipv4_offset
-            ? ban.network.length - Address::ipv4_offset - 1
-            : ban.network.length + ipv4_lengths - 1;
-    header_.lengths.at(place / 64) |= std::uint64_t{1} << place % 64;
-  }
+  // The count must never come round to 0, which means that the table is empty.
+  if (++header_.writes == 0) ++header_.writes;
+  note_prefix_length(ban);
   if (!records_[slot].has_client_and_rule_of(ban)) subjects_[slot] = 0;
   keep_order();
   records_[slot] = ban;

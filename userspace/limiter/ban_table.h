@@ -34,6 +34,8 @@ class BanTable {
   bool merge(const Ban& ban, WallTime now);
   // Takes over the records of a table of any size, the oldest first.
   void absorb(BanTable& other, WallTime now);
+  // After a loss of power the header may be older than the records, and would hide some of them.
+  void mend_header(WallTime now);
 
   std::size_t shard_count() const { return geometry_.shard_mask + 1; }
   // All that one shard remembers.
@@ -63,6 +65,7 @@ class BanTable {
   const Ban* at(std::size_t slot, WallTime now) const;
   std::optional<std::size_t> slot_of(const Ban& client) const;
   std::optional<std::size_t> make_room(const Ban& newcomer, WallTime now);
+  void note_prefix_length(const Ban& ban);
   void write(std::size_t slot, const Ban& ban);
 
   el_geometry geometry_;

@@ -20,9 +20,11 @@ StoredBans::StoredBans(const std::filesystem::path& path, const el_geometry& geo
   file_ = std::make_unique<TableFile>(fits ? *std::exchange(old, {})
                                            : TableFile::create(path, ban_shape(geometry)));
   table_ = std::make_unique<BanTable>(file_->bytes(), geometry, locks);
+  if (fits) table_->mend_header(now);
   if (old) {
     before_replacing();
     BanTable earlier(old->bytes(), old->geometry());
+    earlier.mend_header(now);
     table_->absorb(earlier, now);
   }
   if (!fits) file_->install();
