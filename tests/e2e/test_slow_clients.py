@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import socket
 import sys
 import threading
 import time
@@ -78,7 +79,7 @@ def customers_are_served():
 
 
 def assert_upload_arrives(body, **request):
-    with connect(request.pop("source")) as connection:
+    with connect(request.pop("source"), timeout=20) as connection:
         connection.sendall(head(method="POST", headers={"Content-Length": len(body)}, **request))
         time.sleep(0.2)
         connection.sendall(body)
@@ -115,6 +116,21 @@ def test_a_large_beginning_does_not_get_round_the_gathering(daemon, begin_upload
         assert customers_are_served()
         assert metric('slow_transfers{pool="default"}') <= 1
         time.sleep(0.2)
+
+
+def test_customers_who_give_up_soon_are_a_sign_too(daemon, begin_uploads):
+    def is_served_in_time():
+        with contextlib.suppress(TimeoutError):
+            return get(key="customer", timeout=0.6).status == 200
+
+    begin_uploads(ONE_SOURCE)
+    eventually(is_served_in_time, 20)
+    assert metric(ENDED) != 0
+
+
+def test_so_is_an_upload_that_the_api_does_not_take(daemon, begin_uploads):
+    begin_uploads(ONE_SOURCE)
+    assert_upload_arrives(bytes(30 << 20), source="127.0.0.1", key="customer")
 
 
 def test_an_answer_that_begins_early_does_not_hide_an_upload(daemon, begin_uploads):
@@ -177,6 +193,22 @@ def test_nor_are_they_blamed_when_such_a_server_has_only_slow_requests(
         # That is three rounds of probes, and so a stall of over four seconds.
         eventually(lambda: sum(method == "OPTIONS" for method, *_ in upstream.seen) > 8, 30)
     assert metric('slow_transfers{pool="default"}') == 28 and metric(ENDED) == 0
+
+
+def test_a_hung_server_costs_nobody_the_uploads_on_another(
+    start, upstreams, begin_uploads, authority, open_sockets
+):
+    healthy = upstreams(5300, tls=authority.server_context())
+    settings = {**ROOMY, **METRICS, "shim.upstream_ca": str(authority.ca)}
+    daemon = start({**settings, "shim.upstream": ["https://localhost:5300"]}, KEYS)
+    uploads = begin_uploads(ONE_SOURCE[:6], length=1 << 30)
+    open_sockets.enter_context(socket.create_server(("127.0.0.1", 5400)))
+    daemon.reload({**settings, "shim.upstream": ["https://localhost:5300", "http://127.0.0.1:5400"]}, KEYS)
+    with moving(uploads):
+        # The server that has the fewest requests gets it.
+        open_sockets.enter_context(connect()).sendall(head(key="customer"))
+        eventually(lambda: sum(method == "OPTIONS" for method, *_ in healthy.seen) > 6, 30)
+    assert metric('slow_transfers{pool="default"}') == 6 and metric(ENDED) == 0
 
 
 @pytest.mark.quick

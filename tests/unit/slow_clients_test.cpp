@@ -4,6 +4,8 @@
 
 #include <list>
 
+#include "upstream/upstreams.h"
+
 namespace edgelimit::slow_clients_test {
 namespace {
 
@@ -35,7 +37,7 @@ class SlowClientsTest : public testing::Test {
       transfer.client = client;
       transfer.direction = direction;
       transfer.sent_at = now += 1ms;
-      pool.update(transfer, rate, now);
+      pool.update(transfer, rate, server, now);
     }
   }
 
@@ -60,7 +62,7 @@ class SlowClientsTest : public testing::Test {
       }
       if (pool.review(sheds_customers, now)) {
         ++probes;
-        pool.on_probe(probe_result, now);
+        pool.on_probe(probe_result, {&first_server}, now);
       }
       transfers.remove_if([this](SlowClients::Transfer& transfer) {
         if (!transfer.must_end) return false;
@@ -92,6 +94,10 @@ class SlowClientsTest : public testing::Test {
   SlowClients pool;
   Probe probe_result = Probe::none_answered;
   unsigned probes = 0;
+  // Only the first leaves probes unanswered.
+  const Backend first_server{Url::parse_server("unix:a"), {}};
+  const Backend second_server{Url::parse_server("unix:b"), {}};
+  const Backend* server = &first_server;  // of the next transfers
   std::list<SlowClients::Transfer> transfers;
   std::vector<SlowClients::Overdue> overdue;
 };
@@ -139,7 +145,7 @@ TEST_F(SlowClientsTest, UploadsThatTakeTurnsOnAThinLineDoNotCrawl) {
   open(1, source(1), brisk);
   answer();
   leave_unanswered(5);
-  pass(20s, true);
+  pass(4s, true);
   EXPECT_EQ(transfers.size(), 10);
 }
 
@@ -157,7 +163,7 @@ TEST_F(SlowClientsTest, ACrowdsSilentUploadsEndAndThenAllAnonymousUploadsAreGath
   EXPECT_EQ(ask(source(1), Body::must_stream), Turn::listed);
   // One that goes silent keeps its turn until someone else wants it.
   pass(2s);
-  pool.update(transfers.back(), 0, now);
+  pool.update(transfers.back(), 0, server, now);
   pass(2s);
   EXPECT_EQ(open_of(source(1)), 1);
   EXPECT_EQ(ask(source(2), Body::must_stream), Turn::wait);
@@ -165,14 +171,18 @@ TEST_F(SlowClientsTest, ACrowdsSilentUploadsEndAndThenAllAnonymousUploadsAreGath
   EXPECT_EQ(ask(source(2), Body::must_stream), Turn::listed);
 }
 
-TEST_F(SlowClientsTest, APauseOfAnUpstreamThatHadAnsweredBesideAsManyEndsNoUploadThatMoves) {
+TEST_F(SlowClientsTest, AsManyAsWereHarmlessOutlastAPauseButNotAHopelessStall) {
   open_from_crowd(200, brisk);
   open(30, free_key, brisk);
   answer();
   leave_unanswered(50);
   open(20, source(1), brisk);
-  pass(30s);
+  pass(4s);
   EXPECT_EQ(transfers.size(), 250);
+  pass(5s);
+  EXPECT_EQ(transfers.size(), 230);
+  pass(10s);
+  EXPECT_EQ(transfers.size(), 1);
 }
 
 TEST_F(SlowClientsTest, UploadsThatWaitForTheUpstreamAreNotBlamed) {
@@ -206,12 +216,17 @@ TEST_F(SlowClientsTest, OneStuckProcessAmongSeveralEndsOnlyTheTransfersOfThoseWh
   open(9, free_key, 0);
   open(9, customer, brisk);
   open(3, source(2), 0);
+  server = &second_server;
+  open(9, source(3), 0);
   leave_unanswered(1);
   pool.on_answer(now + 1s);
+  pass(500ms);
+  EXPECT_EQ(transfers.size(), 39);
   pass(20s);
+  EXPECT_EQ(open_of(source(3)), 9);
   EXPECT_EQ(open_of(customer), 9);
   EXPECT_EQ(open_of(source(2)), 3);
-  EXPECT_EQ(transfers.size(), 12);
+  EXPECT_EQ(transfers.size(), 21);
 }
 
 TEST_F(SlowClientsTest, WithNoProbeOnlyThoseWhoCrawlAreEndedAndACrowdOnlyOnFirmEvidence) {
@@ -229,6 +244,18 @@ TEST_F(SlowClientsTest, WithNoProbeOnlyThoseWhoCrawlAreEndedAndACrowdOnlyOnFirmE
   EXPECT_EQ(transfers.size(), 10);
 }
 
+TEST_F(SlowClientsTest, WithNoProbeDownloadsEndOnlyIfManyCrawlThroughALongStall) {
+  probe_result = Probe::impossible;
+  open(4, source(1), 0, Direction::download);
+  open(3, source(2), 0, Direction::download);
+  leave_unanswered(1);
+  pass(4s);
+  EXPECT_EQ(transfers.size(), 7);
+  pass(30s);
+  EXPECT_EQ(open_of(source(2)), 3);
+  EXPECT_EQ(transfers.size(), 3);
+}
+
 TEST_F(SlowClientsTest, OfMovingUploadsOnlyTheExcessEndsAnonymousFirstAndThenTheHeaviests) {
   open(2, customer, brisk);
   open(4, free_key, brisk);
@@ -239,7 +266,7 @@ TEST_F(SlowClientsTest, OfMovingUploadsOnlyTheExcessEndsAnonymousFirstAndThenThe
   pass(500ms);
   EXPECT_EQ(open_of(source(1)), 0);
   EXPECT_EQ(open_of(free_key), 10);
-  pass(10s);
+  pass(5s);
   EXPECT_EQ(open_of(free_key), 4);
   EXPECT_EQ(open_of(customer), 2);
   EXPECT_EQ(ask(customer, Body::arriving), Turn::free);
@@ -280,7 +307,7 @@ TEST_F(SlowClientsTest, ASlowReaderLosesItsEarlierRequestsAndThenHasOneDownloadA
   EXPECT_EQ(ask(source(2), Body::arriving), Turn::free);
   for (const bool is_second : {false, true}) {
     EXPECT_EQ(ask(source(1), Body::whole), Turn::listed);
-    pool.update(transfers.back(), brisk, now);
+    pool.update(transfers.back(), brisk, server, now);
     EXPECT_EQ(transfers.back().must_end, is_second);
   }
   EXPECT_EQ(ask(source(1), Body::whole), Turn::wait);
@@ -297,6 +324,14 @@ TEST_F(SlowClientsTest, ARestraintEndsAndIsLongerEachTimeThatTheClientReturns) {
     pass(5s);
     EXPECT_FALSE(pool.restrains_anyone());
   }
+  // Nobody else pays for that.
+  open(10, free_key, 0);
+  leave_unanswered(1);
+  pass(500ms);
+  EXPECT_TRUE(pool.restrains_anyone());
+  answer();
+  pass(1min);
+  EXPECT_FALSE(pool.restrains_anyone());
 }
 
 TEST_F(SlowClientsTest, ACrowdOfAnySizeLeavesRoomToRestrainACustomer) {

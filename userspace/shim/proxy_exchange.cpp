@@ -275,6 +275,8 @@ void ProxyExchange::note_if_sent() {
 void ProxyExchange::note_answer(unsigned status) {
   const Nanos taken = loop_.now() - std::exchange(sent_at_, std::nullopt).value_or(loop_.now());
   const bool awaited_client = !sent_whole_ && (status == 0 || status >= 300);
+  if (status == 0 && sent_whole_)
+    transfer_.report_unanswered(*call_.setup()->slow_clients, holding.holder(), taken, loop_.now());
   admission_.on_answer(admission_request_, status, awaited_client ? 0ns : taken, loop_.now());
 }
 

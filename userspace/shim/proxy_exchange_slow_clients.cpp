@@ -52,12 +52,12 @@ TransferWatch::Progress ProxyExchange::progress() const {
     if (response.ended) return {};
     // An application may begin its answer, and only then read the body.
     if (request.ended || is_grpc_ || !response.body.empty())
-      return {download, !response.body.empty(), client.sent};
+      return {download, !response.body.empty(), client.sent, call_.backend()};
   }
   if (request.ended) return {};
-  if (!is_grpc_) return {upload, to_session.wants_body, client.received};
+  if (!is_grpc_) return {upload, to_session.wants_body, client.received, call_.backend()};
   if (habit_ == Habit::waits_for_events || !call_.lacks_first_message()) return {};
-  return {upload, to_session.wants_body || client.received == 0, client.received};
+  return {upload, to_session.wants_body || client.received == 0, client.received, call_.backend()};
 }
 
 void ProxyExchange::watch_transfer(Instant now) {
@@ -66,9 +66,14 @@ void ProxyExchange::watch_transfer(Instant now) {
     return transfer_.reset();
   const std::shared_ptr<SlowClients>& pool = call_.setup()->slow_clients;
   transfer_.observe(pool, holding.holder(), progress(), now);
-  if (sent_at_ && sent_whole_ && transfer_.should_report(*pool, now - *sent_at_, now)) {
-    transfer_.report_if_overdue(*pool, holding.holder(), now - *sent_at_,
-                                admission_.upstream_place().due(), now);
+  if (sent_at_ && (sent_whole_ || !is_grpc_)) {
+    // An upload waits for the upstream only while that takes none of it.
+    const Nanos waited = sent_whole_ ? now - *sent_at_ : call_.silence();
+    if (transfer_.should_report(*pool, waited, now)) {
+      transfer_.report_if_overdue(*pool, holding.holder(), waited,
+                                  sent_whole_ ? admission_.upstream_place().due() : std::nullopt,
+                                  now);
+    }
   }
   if (!transfer_.must_end()) return;
   if (transfer_.is_worth_logging()) {

@@ -69,7 +69,7 @@ void ShimService::sweep(Instant now) {
     maintain_queue(snapshot->queue_of(spec), spec);
     review_slow_clients(snapshot->queue_of(spec), spec, now);
   }
-  probes_.remove_if([now](PoolProbe& probe) { return probe.advance(now); });
+  probes_.remove_if(std::mem_fn(&PoolProbe::is_over));
 }
 
 void ShimService::review_slow_clients(UpstreamQueue& queue, const PoolSpec& spec, Instant now) {
@@ -78,7 +78,7 @@ void ShimService::review_slow_clients(UpstreamQueue& queue, const PoolSpec& spec
   SlowClients& slow_clients = *upstream->slow_clients;
   if (!slow_clients.has_transfers() && !slow_clients.restrains_anyone()) return;
   if (slow_clients.review(queue.report().last_customer_shed > now - 1s, now))
-    probes_.emplace_back(loop, worker.shared.ledger, pool, *upstream);
+    probes_.emplace_back(loop, worker.shared.ledger, *upstream);
 }
 
 void ShimService::maintain_queue(UpstreamQueue& queue, const PoolSpec& spec) {

@@ -56,6 +56,7 @@ void TransferWatch::observe(const std::shared_ptr<SlowClients>& pool, const Hold
     window_.reset();
     return;
   }
+  if (transfer_.direction != direction) unlist();
   if (!listed_in_) {
     transfer_.client = client_of(holder);
     transfer_.direction = direction;
@@ -63,7 +64,8 @@ void TransferWatch::observe(const std::shared_ptr<SlowClients>& pool, const Hold
     listed_in_ = pool;
   }
   const std::uint64_t speed = rate(direction, {now, progress.bytes});
-  listed_in_->update(transfer_, past.always_awaited ? std::optional(speed) : std::nullopt, now);
+  listed_in_->update(transfer_, past.always_awaited ? std::optional(speed) : std::nullopt,
+                     progress.server, now);
 }
 
 std::uint64_t TransferWatch::rate(SlowClients::Direction direction, Mark present) {
@@ -86,6 +88,12 @@ void TransferWatch::report_if_overdue(SlowClients& pool, const Holder& holder, N
   if (waited < (due ? 1s + 4 * *due : 2s)) return;
   is_dismissed_ = pool.on_overdue(
       {client_of(holder), sent_at_, due.has_value(), std::exchange(reported_at_, now)}, now);
+}
+
+void TransferWatch::report_unanswered(SlowClients& pool, const Holder& holder, Nanos waited,
+                                      Instant now) {
+  if (waited >= 250ms && pool.has_transfers())
+    pool.on_overdue({client_of(holder), sent_at_, false, reported_at_}, now);
 }
 
 void TransferWatch::unlist() {

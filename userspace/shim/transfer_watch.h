@@ -16,6 +16,7 @@ class TransferWatch {
     std::optional<SlowClients::Direction> direction;  // none if no body is
     bool awaits_client = false;
     std::uint64_t bytes = 0;
+    const Backend* server = nullptr;
   };
 
   TransferWatch() = default;
@@ -32,11 +33,13 @@ class TransferWatch {
   // Call it several times a second while the upstream has the request.
   void observe(const std::shared_ptr<SlowClients>& pool, const Holder& holder,
                const Progress& progress, Instant now);
-  // For a whole request that has waited for `waited`: whether `report_if_overdue` is due.
+  // For a request that has waited that long for the upstream: whether `report_if_overdue` is due.
   bool should_report(const SlowClients& pool, Nanos waited, Instant now) const;
   // `due` is the time by which its kind is usually answered, if that is known.
   void report_if_overdue(SlowClients& pool, const Holder& holder, Nanos waited,
                          std::optional<Nanos> due, Instant now);
+  // It ends with no answer. Where all clients are impatient, no request lasts until it is overdue.
+  void report_unanswered(SlowClients& pool, const Holder& holder, Nanos waited, Instant now);
   bool must_end() const { return is_dismissed_ || transfer_.must_end; }
   // Once it must end: whether the log should name its client.
   bool is_worth_logging() const { return transfer_.must_end && transfer_.is_worth_logging; }

@@ -52,12 +52,12 @@ void Http2Links::retire_all() {
 
 void Http2Links::on_settings(std::uint32_t stream_limit) {
   likely_stream_limit = std::max(stream_limit, 1U);
-  accepted_ = true;
+  backend_->speaks_http2 = true;
   declined_at_.reset();
 }
 
 void Http2Links::on_declined(std::unique_ptr<Link> link, Instant now) {
-  accepted_ = false;
+  backend_->speaks_http2 = false;
   declined_at_ = now;
   if (link) pool_.put(std::move(link), now);
 }

@@ -28,8 +28,6 @@ class Http2Links {
   bool has_declined(Nanos within, Instant now) const {
     return declined_at_ && now - *declined_at_ < within;
   }
-  // Whether the backend has shown that it speaks HTTP/2.
-  bool has_accepted() const { return accepted_; }
 
   void sweep(Instant now);
   // Closes all idle links but `keep`.
@@ -64,7 +62,6 @@ class Http2Links {
   std::unordered_map<Group, Sharing> in_use_;
   Sharing idle_;
   std::optional<Instant> declined_at_;
-  bool accepted_ = false;
 };
 
 }  // namespace edgelimit

@@ -11,23 +11,33 @@ class PoolProbe {
   static constexpr std::size_t requests = 4;
   static constexpr Nanos patience = 1s;
 
-  PoolProbe(Loop& loop, Ledger& ledger, LinkPool& links, const UpstreamSetup& setup);
+  // It tells the pool's SlowClients the result.
+  PoolProbe(Loop& loop, Ledger& ledger, const UpstreamSetup& setup);
 
-  // Call it several times a second. True once it has told the pool's SlowClients the result.
-  bool advance(Instant now);
+  bool is_over() const { return is_over_; }
 
  private:
   struct Request {
-    std::unique_ptr<Link> link;  // null if the server's backlog is full
-    std::string unsent;
+    enum class State : std::uint8_t { open, answered, refused };
 
-    bool is_answered();
+    std::shared_ptr<Backend> backend;
+    std::unique_ptr<Link> link{};  // null if the server's backlog is full
+    std::string unsent{};
+
+    State advance();
   };
 
+  void advance();
+
+  Loop& loop_;
+  Job job_{loop_, [this] { advance(); }};
+  Timer timer_{loop_, job_};
   std::shared_ptr<SlowClients> slow_clients_;
   std::vector<Request> open_;
-  std::size_t asked_ = 0;
-  std::optional<Instant> deadline_;
+  Instant deadline_;
+  bool has_answer_ = false;
+  bool has_only_http2_ = true;
+  bool is_over_ = false;
 };
 
 }  // namespace edgelimit

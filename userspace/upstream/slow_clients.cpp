@@ -39,17 +39,19 @@ SlowClients::Turn SlowClients::admit(Transfer& transfer, Body body, Instant now)
   return Turn::listed;
 }
 
-void SlowClients::update(Transfer& transfer, std::optional<std::uint64_t> rate, Instant now) {
+void SlowClients::update(Transfer& transfer, std::optional<std::uint64_t> rate,
+                         const Backend* server, Instant now) {
   const std::scoped_lock lock(mutex_);
   const bool was_listed = transfer.is_linked();
   if (!was_listed) list(transfer);
   const bool has_become_slow = rate && !transfer.rate;
   transfer.rate = rate;
+  transfer.server = server;
   const Restraint* own = restraint_of(transfer.client);
   if (own == nullptr || transfer.must_end) return;
   // An upload that had no turn was sent just before its client was restrained.
   const bool needs_room = transfer.direction == Direction::upload
-                              ? !was_listed
+                              ? !was_listed && !own->covers_all_requests
                               : own->covers_all_requests && has_become_slow;
   if (needs_room && open_of(transfer.client) > turns_of_one_client(transfer.direction))
     end(transfer, now);

@@ -12,6 +12,8 @@
 
 namespace edgelimit {
 
+class Backend;
+
 // Many servers keep a thread for each request, so a few clients that send or read slowly can stop
 // them. Others have thousands of such clients and do not notice. This tells the two apart for one
 // pool, by whether other requests and probes are still answered. Only then does it end slow
@@ -47,7 +49,8 @@ class SlowClients {
     Instant sent_at;  // when the request's head went upstream
     // Bytes a second, while the client alone sets the pace. Only `update` may change it.
     std::optional<std::uint64_t> rate;
-    bool is_worth_logging = false;  // read it only once it must end
+    const Backend* server = nullptr;  // likewise; it is only compared
+    bool is_worth_logging = false;    // read it only once it must end
     std::atomic<bool> must_end{false};
   };
 
@@ -76,13 +79,15 @@ class SlowClients {
   // Whether the request of `transfer.client` may go upstream now.
   Turn admit(Transfer& transfer, Body body, Instant now);
   // Lists the transfer if it is not listed yet.
-  void update(Transfer& transfer, std::optional<std::uint64_t> rate, Instant now);
+  void update(Transfer& transfer, std::optional<std::uint64_t> rate, const Backend* server,
+              Instant now);
   void remove(Transfer& transfer);
   // Call it several times a second for each such request. True if that request is to be ended.
   bool on_overdue(const Overdue& request, Instant now);
   // Call it several times a second. True if the caller is to probe the pool, and call `on_probe`.
   bool review(bool sheds_customers, Instant now);
-  void on_probe(Probe result, Instant now);
+  // `silent` has the servers that left a request unanswered.
+  void on_probe(Probe result, std::vector<const Backend*> silent, Instant now);
   Report report() const;
 
  private:
@@ -114,6 +119,15 @@ class SlowClients {
     Instant until;
   };
 
+  // Whoever waits for a restraint to end and starts again gets a longer one.
+  struct Term {
+    Nanos length{};
+    Instant began;
+
+    bool is_remembered(Instant now) const { return now - began < 2 * length; }
+    Instant renew(Instant now);
+  };
+
   // The order in which transfers are ended.
   enum class Rank : std::uint8_t {
     anonymous_crawling,
@@ -135,9 +149,12 @@ class SlowClients {
     bool is_late = false;        // some request is overdue
     bool is_firm_stall = false;  // it is more than a request or two of a new kind
     bool is_long_stall = false;
+    bool is_hopeless_stall = false;  // so long that no number of transfers counts as harmless
     bool hits_customer = false;
     ByDirection<bool> blames{};  // more were open before a stall than were ever harmless
     std::optional<Probe> probe{};
+    // Those that have left probes unanswered twice in a row, or null for all.
+    const std::vector<const Backend*>* stuck_servers = nullptr;
 
     bool allows_ending(const Candidate& candidate) const;
   };
@@ -171,7 +188,8 @@ class SlowClients {
   std::size_t anonymous_uploads_ = 0;                    // of those
   std::unordered_map<std::uint64_t, Restraint> restraints_;
   std::optional<Instant> anonymous_uploads_restrained_until_;
-  Nanos restraint_time_ = shortest_restraint;
+  std::unordered_map<std::uint64_t, Term> terms_;  // by client
+  Term crowds_term_;
   std::optional<Instant> shared_turn_wanted_at_;
 
   // The most transfers beside which a later request was answered.
@@ -181,7 +199,10 @@ class SlowClients {
 
   std::optional<Stall> stall_;
   std::optional<Instant> late_at_;
-  std::optional<Probe> probe_;  // until a review has used it
+  std::optional<Probe> probe_;                  // until a review has used it
+  std::vector<const Backend*> silent_servers_;  // in the latest probe
+  std::vector<const Backend*> stuck_servers_;   // in that and the one before
+  std::optional<Instant> probed_at_;
   Instant next_probe_;
   Instant next_review_;
   std::optional<Instant> last_ending_;

@@ -14,6 +14,7 @@ constexpr Nanos recovery_time = 500ms;
 // What still holds would have been reported again by then.
 constexpr Nanos report_lifetime = 1200ms;
 constexpr Nanos long_stall = 5s;
+constexpr Nanos hopeless_stall = 10s;
 constexpr Nanos probe_interval = 2s;
 // If a probe's result has not come by then, it never will.
 constexpr Nanos probe_lifetime = 5s;
@@ -44,6 +45,7 @@ bool SlowClients::review(bool sheds_customers, Instant now) {
 
   // A probe is sent only if some result of it would end a transfer.
   if (!found.is_late || now < next_probe_) return false;
+  found.stuck_servers = nullptr;
   for (const Probe result : {Probe::none_answered, Probe::some_unanswered}) {
     found.probe = result;
     if (choose(all, found).empty()) continue;
@@ -53,8 +55,14 @@ bool SlowClients::review(bool sheds_customers, Instant now) {
   return false;
 }
 
-void SlowClients::on_probe(Probe result, Instant now) {
+// One unanswered request among answered ones may only have lost a packet.
+void SlowClients::on_probe(Probe result, std::vector<const Backend*> silent, Instant now) {
   const std::scoped_lock lock(mutex_);
+  stuck_servers_ = std::exchange(silent_servers_, std::move(silent));
+  const bool is_in_a_row = std::exchange(probed_at_, now) > now - probe_lifetime;
+  std::erase_if(stuck_servers_, [&](const Backend* server) {
+    return !is_in_a_row || std::ranges::count(silent_servers_, server) == 0;
+  });
   probe_ = result;
   next_probe_ = now + (result == Probe::all_answered ? probe_interval : recovery_time);
 }
@@ -67,6 +75,7 @@ void SlowClients::forget_the_past(Instant now) {
   if (stall_ && (stall_->first_sent_at <= answered_up_to_.load() || now - stall_->seen_at > 1min))
     stall_.reset();
   std::erase_if(restraints_, [now](const auto& each) { return each.second.until <= now; });
+  std::erase_if(terms_, [now](const auto& each) { return !each.second.is_remembered(now); });
   if (anonymous_uploads_restrained_until_ <= now) anonymous_uploads_restrained_until_.reset();
   restrains_anyone_ = !restraints_.empty() || anonymous_uploads_restrained_until_;
 }
@@ -85,19 +94,23 @@ SlowClients::Evidence SlowClients::evidence(bool sheds_customers, Instant now) c
   const auto is_news = [&](std::optional<Instant> time) {
     return time > now - report_lifetime && last_ending_ < *time - recovery_time;
   };
-  Evidence found{.sheds_customers = sheds_customers, .is_late = is_news(late_at_)};
+  Evidence found{.sheds_customers = sheds_customers,
+                 .is_late = is_news(late_at_),
+                 .stuck_servers = &stuck_servers_};
   if (found.is_late) found.probe = probe_;
   if (!stall_ || !is_news(stall_->seen_at)) return found;
   const Stall& stall = *stall_;
   found.is_firm_stall = stall.first_known_sent_at || stall.requests >= 3;
   found.is_long_stall = found.is_firm_stall && now - stall.began >= long_stall;
+  found.is_hopeless_stall = found.is_firm_stall && now - stall.began >= hopeless_stall;
   found.hits_customer = stall.hits_customer;
   // Transfers that came later, or that wait for the upstream, are the stall's victims. A request of
   // a new kind may be slow by itself, so it does not show when the stall began.
   const ByDirection<std::size_t> before =
       count_sent_before(stall.first_known_sent_at.value_or(stall.last_sent_at), true);
   for (const Direction direction : {Direction::upload, Direction::download})
-    found.blames[direction] = before[direction] > harmless(direction);
+    found.blames[direction] =
+        before[direction] > (found.is_hopeless_stall ? 0 : harmless(direction));
   return found;
 }
 
@@ -105,11 +118,16 @@ bool SlowClients::Evidence::allows_ending(const Candidate& candidate) const {
   const Direction direction = candidate.transfer->direction;
   const bool is_upload = direction == Direction::upload;
   const bool is_certain = blames[direction] && probe == Probe::none_answered;
-  const bool is_unproven = blames[direction] && probe == Probe::impossible;
-  // Answers hide a stuck process among several, and count transfers as harmless that are not. So do
-  // downloads that fit in buffers, and so keep no thread.
-  const bool ends_many = is_certain || probe == Probe::some_unanswered ||
-                         (!is_upload && is_long_stall && probe == Probe::none_answered);
+  // A download that seems to crawl may only be slow, as the kernel takes its bytes in large steps.
+  const bool is_unproven = blames[direction] && probe == Probe::impossible &&
+                           (is_upload || (is_long_stall && candidate.is_one_of_many));
+  const bool is_on_stuck_server =
+      stuck_servers == nullptr ||
+      std::ranges::count(*stuck_servers, candidate.transfer->server) != 0;
+  // The harmless number is too high if one process of several is stuck, if a server has gone, or if
+  // something else has come to keep threads.
+  const bool ends_many = is_certain || (probe == Probe::some_unanswered && is_on_stuck_server) ||
+                         (probe == Probe::none_answered && is_long_stall);
   // Some servers answer a probe without having a thread for it.
   const bool ends_crawling =
       is_certain || (is_unproven && is_firm_stall) || (is_upload && is_long_stall);
@@ -188,22 +206,29 @@ std::vector<SlowClients::Candidate> SlowClients::choose(std::vector<Candidate> a
   std::vector<Candidate> chosen;
   for (const Candidate& each : all) {
     const Direction direction = each.transfer->direction;
-    if (left[direction] <= std::max<std::size_t>(harmless(direction), 1)) continue;
+    if (left[direction] <=
+        std::max<std::size_t>(found.is_hopeless_stall ? 0 : harmless(direction), 1))
+      continue;
     left[direction] -= each.transfer->rate ? 1 : 0;
     chosen.push_back(each);
   }
   return chosen;
 }
 
+// Returns when it ends. What comes within seconds belongs to the same trouble.
+Instant SlowClients::Term::renew(Instant now) {
+  if (!is_remembered(now)) {
+    length = shortest_restraint;
+  } else if (now - began > 10s) {
+    length = std::min(4 * length, longest_restraint);
+  }
+  began = now;
+  return now + length;
+}
+
 void SlowClients::end_and_restrain(const std::vector<Candidate>& chosen, bool lacks_threads,
                                    Instant now) {
   constexpr std::size_t most_logged = 16;
-  // Whoever waits for a restraint to end and starts again gets a longer one.
-  if (last_ending_ < now - 10s) {
-    restraint_time_ = last_ending_ > now - 2 * restraint_time_
-                          ? std::min(4 * restraint_time_, longest_restraint)
-                          : shortest_restraint;
-  }
   last_ending_ = now;
   next_probe_ = now + recovery_time;
   restrains_anyone_ = true;
@@ -215,10 +240,13 @@ void SlowClients::end_and_restrain(const std::vector<Candidate>& chosen, bool la
     // Anonymous clients leave room for customers, whom no restraint on a crowd would cover.
     if (!is_new || restraints_.size() < max_restrained / (client.is_customer ? 1 : 2)) {
       Restraint& restraint = restraints_[client.key];
-      restraint = {restraint.covers_all_requests || !is_upload, now, now + restraint_time_};
+      Term unremembered;
+      const bool has_room = terms_.size() < 2 * max_restrained || terms_.contains(client.key);
+      restraint = {restraint.covers_all_requests || !is_upload, now,
+                   (has_room ? terms_[client.key] : unremembered).renew(now)};
     }
     if (lacks_threads && is_upload && !client.is_customer && restraints_.size() >= crowd)
-      anonymous_uploads_restrained_until_ = now + restraint_time_;
+      anonymous_uploads_restrained_until_ = crowds_term_.renew(now);
     transfer.is_worth_logging = is_new && restraints_.size() <= most_logged;
     end(transfer, now);
   }

@@ -50,6 +50,11 @@ class UpstreamCall {
   void reset();
 
   const std::shared_ptr<const UpstreamSetup>& setup() const { return setup_; }
+  // Null while it has no connection.
+  const Backend* backend() const {
+    if (state_.on_http2) return stream_->backend.get();
+    return link_ ? link_->backend.get() : nullptr;
+  }
   // Valid after `failed`.
   const Failure& failure() const { return failure_; }
   bool has_sent_anything() const {
@@ -98,7 +103,7 @@ class UpstreamCall {
 
   // In upstream_call_http2.cpp.
   Http2Links* http2_links_to(const std::shared_ptr<Backend>& backend);
-  bool is_trying_http1_on(const std::shared_ptr<Backend>& backend);
+  bool is_trying_http1_on(const std::shared_ptr<Backend>& backend) const;
   bool needs_own_link() const;
   bool attach_stream(Http2Links& links, const std::shared_ptr<Backend>& backend,
                      std::unique_ptr<Link> link = nullptr);

@@ -52,9 +52,8 @@ Http2Links* UpstreamCall::http2_links_to(const std::shared_ptr<Backend>& backend
 }
 
 // Whether the request is being sent over HTTP/1.1 to a server that may well speak only HTTP/2.
-bool UpstreamCall::is_trying_http1_on(const std::shared_ptr<Backend>& backend) {
-  return state_.http1_only &&
-         (backend->url.http2 || (backend->url.tls && pool_.http2_links_to(backend).has_accepted()));
+bool UpstreamCall::is_trying_http1_on(const std::shared_ptr<Backend>& backend) const {
+  return state_.http1_only && (backend->url.http2 || backend->speaks_http2);
 }
 
 bool UpstreamCall::needs_own_link() const {

@@ -55,8 +55,9 @@ class Backend {
 
   const Url url;
   const Endpoint endpoint;
-  std::atomic<Instant> quiet_until{};  // so that a failing upstream does not flood the log
-  std::atomic<unsigned> timeouts{0};   // since its last answer
+  std::atomic<Instant> quiet_until{};     // so that a failing upstream does not flood the log
+  std::atomic<unsigned> timeouts{0};      // since its last answer
+  std::atomic<bool> speaks_http2{false};  // as its latest connection that offered it has shown
 
  private:
   friend class Upstreams;
