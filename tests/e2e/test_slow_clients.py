@@ -199,7 +199,7 @@ def test_a_hung_server_costs_nobody_the_uploads_on_another(
     start, upstreams, begin_uploads, authority, open_sockets
 ):
     healthy = upstreams(5300, tls=authority.server_context())
-    settings = {**ROOMY, **METRICS, "shim.upstream_ca": str(authority.ca)}
+    settings = {**ROOMY, **METRICS, "shim.upstream_ca": authority.cert}
     daemon = start({**settings, "shim.upstream": ["https://localhost:5300"]}, KEYS)
     uploads = begin_uploads(ONE_SOURCE[:6], length=1 << 30)
     open_sockets.enter_context(socket.create_server(("127.0.0.1", 5400)))

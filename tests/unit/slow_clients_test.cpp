@@ -302,8 +302,8 @@ TEST_F(SlowClientsTest, ASlowReaderLosesItsEarlierRequestsAndThenHasOneDownloadA
   leave_unanswered(1);
   pass(500ms);
   EXPECT_TRUE(transfers.empty());
-  EXPECT_TRUE(pool.on_overdue(queued, now));
-  EXPECT_FALSE(pool.on_overdue({source(1), now, true}, now));
+  EXPECT_TRUE(pool.dismiss(queued, now));
+  EXPECT_FALSE(pool.dismiss({source(1), now, true}, now));
   EXPECT_EQ(ask(source(2), Body::arriving), Turn::free);
   for (const bool is_second : {false, true}) {
     EXPECT_EQ(ask(source(1), Body::whole), Turn::listed);

@@ -86,8 +86,10 @@ void TransferWatch::report_if_overdue(SlowClients& pool, const Holder& holder, N
                                       std::optional<Nanos> due, Instant now) {
   next_report_ = now + 250ms;
   if (waited < (due ? 1s + 4 * *due : 2s)) return;
-  is_dismissed_ = pool.on_overdue(
-      {client_of(holder), sent_at_, due.has_value(), std::exchange(reported_at_, now)}, now);
+  const SlowClients::Overdue request{client_of(holder), sent_at_, due.has_value(),
+                                     std::exchange(reported_at_, now)};
+  is_dismissed_ = pool.dismiss(request, now);
+  if (!is_dismissed_) pool.on_overdue(request, now);
 }
 
 void TransferWatch::report_unanswered(SlowClients& pool, const Holder& holder, Nanos waited,

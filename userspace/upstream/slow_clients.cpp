@@ -85,18 +85,21 @@ void SlowClients::count_ending(const Client& client, Instant now) {
   if (client.is_customer) last_customer_ended_ = now;
 }
 
-bool SlowClients::on_overdue(const Overdue& request, Instant now) {
+// A slow reader's earlier requests wait in the upstream's queue, each to take a thread in turn.
+bool SlowClients::dismiss(const Overdue& request, Instant now) {
   const std::scoped_lock lock(mutex_);
-  // A slow reader's earlier requests wait in the upstream's queue, each to take a thread in turn.
   const Restraint* own = restraint_of(request.client);
-  if (own != nullptr && own->covers_all_requests && request.sent_at < own->since) {
-    count_ending(request.client, now);
-    return true;
-  }
+  if (own == nullptr || !own->covers_all_requests || request.sent_at >= own->since) return false;
+  count_ending(request.client, now);
+  return true;
+}
+
+void SlowClients::on_overdue(const Overdue& request, Instant now) {
+  const std::scoped_lock lock(mutex_);
   const Instant answered_up_to = answered_up_to_;
   const bool is_overtaken = request.sent_at <= answered_up_to;
   if (request.usual_time_is_known || !is_overtaken) late_at_ = now;
-  if (is_overtaken) return false;
+  if (is_overtaken) return;
   if (!stall_ || stall_->first_sent_at <= answered_up_to)
     stall_ = {.began = now, .first_sent_at = request.sent_at};
   Stall& stall = *stall_;
@@ -109,7 +112,6 @@ bool SlowClients::on_overdue(const Overdue& request, Instant now) {
         std::min(stall.first_known_sent_at.value_or(request.sent_at), request.sent_at);
   }
   stall.hits_customer |= request.client.is_customer;
-  return false;
 }
 
 const SlowClients::Restraint* SlowClients::restraint_of(const Client& client) const {

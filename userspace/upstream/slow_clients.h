@@ -82,8 +82,10 @@ class SlowClients {
   void update(Transfer& transfer, std::optional<std::uint64_t> rate, const Backend* server,
               Instant now);
   void remove(Transfer& transfer);
-  // Call it several times a second for each such request. True if that request is to be ended.
-  bool on_overdue(const Overdue& request, Instant now);
+  // Call it several times a second for each such request.
+  void on_overdue(const Overdue& request, Instant now);
+  // Whether the request is to be ended.
+  bool dismiss(const Overdue& request, Instant now);
   // Call it several times a second. True if the caller is to probe the pool, and call `on_probe`.
   bool review(bool sheds_customers, Instant now);
   // `silent` has the servers that left a request unanswered.
