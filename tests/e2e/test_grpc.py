@@ -252,10 +252,15 @@ def test_a_hung_server_is_noticed_though_every_call_has_a_deadline(start_for_grp
     daemon = start_for_grpc()
     client = Http2()
     client.wait(raw_call(client, "Echo"))
+
+    # The signal takes a moment to reach every thread, so the server may still answer a first call.
+    def is_noticed():
+        client.wait(raw_call(client, "Echo", ("grpc-timeout", "200m")))
+        return "stopped responding" in daemon.problems()
+
     server.process.send_signal(signal.SIGSTOP)
     try:
-        client.wait(raw_call(client, "Echo", ("grpc-timeout", "200m")))
-        eventually(lambda: "stopped responding" in daemon.problems())
+        eventually(is_noticed)
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert client.wait(raw_call(client, "Echo"))["trailers"]["grpc-status"] == "0"
