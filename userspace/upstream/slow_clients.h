@@ -54,7 +54,7 @@ class SlowClients {
     std::atomic<bool> must_end{false};
   };
 
-  // A request that the upstream has all of, and should have answered long ago.
+  // A request that has waited too long for the upstream, or whose client has given up.
   struct Overdue {
     Client client;
     Instant sent_at;
