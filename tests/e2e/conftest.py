@@ -16,6 +16,7 @@ import netns
 from support.certs import Authority
 from support.client import eventually, is_listening
 from support.daemon import ROOMY, Daemon, key_table
+from support.h2server import Http2Upstream
 from support.process_limits import MIB, allow_many_descriptors
 from support.tokens import EC, ISSUER, RSA, jwk
 from support.upstream import Upstream
@@ -63,6 +64,13 @@ def upstreams():
 @pytest.fixture
 def upstream(upstreams):
     return upstreams()
+
+
+@pytest.fixture
+def h2_upstream():
+    started = Http2Upstream(5300)
+    yield started
+    started.stop()
 
 
 @pytest.fixture

@@ -7,10 +7,9 @@ import pytest
 
 from support.client import ask, eventually, get, head
 from support.daemon import ROOMY, key_table
-from support.h2server import Http2Upstream
 from support.hoarding import Customer, hoard, source, streams_without_window
 from support.process_limits import MIB
-from support.tables import route
+from support.tables import pool, route
 from support.usage import quota
 from support.wire import A, B, GUARDED, earn_block
 
@@ -20,21 +19,6 @@ H2C = "h2c://127.0.0.1:5300"
 AS_EACH_KIND_OF_CLIENT = pytest.mark.parametrize(
     "sources, key", [(1, None), (200, None), (1, "free")], ids=["source", "crowd", "key"]
 )
-
-
-@pytest.fixture
-def server():
-    started = Http2Upstream(5300)
-    yield started
-    started.stop()
-
-
-def pool(name, *lines):
-    return f"[[upstream]]\nname = '{name}'\n" + "\n".join(lines) + "\n"
-
-
-def states(daemon):
-    return [each["state"] for listed in daemon.status()["pools"] for each in listed["servers"]]
 
 
 @AS_EACH_KIND_OF_CLIENT
@@ -53,22 +37,22 @@ def test_requests_that_fail_everywhere_take_no_server_from_a_customer(
         time.sleep(0.3)
         for status in (200, 500):
             get(f"/api/x?status={status}", key=key, source=source(0))
-        return "resting" in states(daemon)
+        return "resting" in daemon.server_states()
 
     eventually(has_rested_one)
     assert {get(key="k1").json["port"] for _ in range(4)} == {5200, 5201}
-    assert states(daemon) == ["up", "up"]
+    assert daemon.server_states() == ["up", "up"]
 
 
 @AS_EACH_KIND_OF_CLIENT
 def test_requests_that_hang_take_neither_a_pools_last_place_nor_another_pool(
-    start_capped, server, open_sockets, sources, key
+    start_capped, h2_upstream, open_sockets, sources, key
 ):
     small = pool(
         "small",
-        "match.path = ['/hung', '/quick']",
-        f"servers = ['{H2C}']",
-        "max_concurrency = 8",
+        [H2C],
+        "match.path = ['/hung', '/quick']\n"
+        "max_concurrency = 8\n"
         "health = { path = '/healthz', every = '100ms' }",
     )
     daemon = start_capped(ROOMY, small + KEYS)
@@ -78,7 +62,7 @@ def test_requests_that_hang_take_neither_a_pools_last_place_nor_another_pool(
         eventually(lambda: daemon.status()["requests"]["shed"] > 900)
         assert [get("/quick", key="k1").status for _ in range(5)] == [200] * 5
     assert set(elsewhere.results) == {200}
-    assert len(server.seen("/hung")) < 8 and states(daemon) == ["up", "up"]
+    assert len(h2_upstream.seen("/hung")) < 8 and daemon.server_states() == ["up", "up"]
 
 
 @AS_EACH_KIND_OF_CLIENT
@@ -96,12 +80,12 @@ def test_answers_that_fill_wide_windows_use_no_more_memory_than_there_is(
         hoard(open_sockets, head("/large", key=key), 600, sources)
         eventually(lambda: "memory is running out" in daemon.problems())
         time.sleep(1)
-    assert set(customer.results) == {200} and states(daemon) == ["up"]
+    assert set(customer.results) == {200} and daemon.server_states() == ["up"]
     assert daemon.memory("VmHWM") < 256 * MIB
 
 
 @AS_EACH_KIND_OF_CLIENT
-def test_requests_that_hang_share_links_and_leave_few_behind(start_capped, server, sources, key):
+def test_requests_that_hang_share_links_and_leave_few_behind(start_capped, h2_upstream, sources, key):
     settings = {**ROOMY, "shim.upstream": [H2C], "overload.enabled": False}
     daemon = start_capped(settings, KEYS)
     before = daemon.descriptors()
@@ -112,10 +96,10 @@ def test_requests_that_hang_share_links_and_leave_few_behind(start_capped, serve
     with Customer() as customer:
         with contextlib.ExitStack() as stack:
             hoard(stack, head("/hung", key=key), 600, sources)
-            eventually(lambda: len(server.seen("/hung")) == 600)
-        eventually(lambda: all(map(has_ended, server.seen("/hung"))))
-    assert set(customer.results) == {200} and states(daemon) == ["up"]
-    assert len(server.links) <= 30
+            eventually(lambda: len(h2_upstream.seen("/hung")) == 600)
+        eventually(lambda: all(map(has_ended, h2_upstream.seen("/hung"))))
+    assert set(customer.results) == {200} and daemon.server_states() == ["up"]
+    assert len(h2_upstream.links) <= 30
     eventually(lambda: daemon.descriptors() < before + 16)
 
 

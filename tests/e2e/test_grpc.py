@@ -12,12 +12,11 @@ import pytest
 
 from support.client import curl, eventually, get, timed
 from support.daemon import ROOMY, edgelimitctl, key_table
-from support.grpcio import SERVICE, Client, GrpcServer, in_own_process
+from support.grpcio import GRPC, SERVICE, Client, GrpcServer, in_own_process
 from support.h2client import Http2
 from support.process_limits import MIB
 from support.rpc import parse
 
-GRPC = [("content-type", "application/grpc"), ("te", "trailers")]
 EMPTY_MESSAGE = bytes(5)
 
 

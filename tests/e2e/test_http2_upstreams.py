@@ -13,7 +13,6 @@ from h2.errors import ErrorCodes
 from support.client import ask, at_once, connect, curl, eventually, get, head, read_reply, timed
 from support.daemon import ROOMY, key_table
 from support.h2client import Http2
-from support.h2server import Http2Upstream
 from support.hoarding import Customer, frame, hoard, streams_without_window
 from support.process_limits import MIB
 from support.websocket import open_websocket
@@ -22,10 +21,8 @@ H2C = {**ROOMY, "daemon.workers": 1, "shim.upstream": ["h2c://127.0.0.1:5300"]}
 
 
 @pytest.fixture
-def server():
-    started = Http2Upstream(5300)
-    yield started
-    started.stop()
+def server(h2_upstream):
+    return h2_upstream
 
 
 @pytest.fixture

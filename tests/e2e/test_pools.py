@@ -15,22 +15,15 @@ import busy_api
 from support.client import PROXY, ask, at_once, connect, curl, eventually, get, statuses
 from support.daemon import ROOMY, key_table
 from support.metrics import METRICS, metric
+from support.tables import pool
 
 FIRST, SECOND = "http://127.0.0.1:5200", "http://127.0.0.1:5201"
-
-
-def pool(name, servers, more=""):
-    return f"[[upstream]]\nname = '{name}'\nservers = {servers!r}\n{more}\n"
 
 
 @contextlib.contextmanager
 def in_background(work):
     with ThreadPoolExecutor(1) as executor:
         yield executor.submit(work)
-
-
-def states(daemon):
-    return [server["state"] for server in daemon.status()["pools"][0]["servers"]]
 
 
 def ports(count):
@@ -136,10 +129,10 @@ def test_a_server_that_keeps_failing_is_rested_and_comes_back(start, upstream, u
     upstreams(5201)
     upstream.routes["/api/x"] = lambda handler: handler.reply(503)
     daemon = start({**ROOMY, "shim.upstream": [FIRST, SECOND]})
-    eventually(lambda: statuses(5) and states(daemon) == ["resting", "up"], 20)
+    eventually(lambda: statuses(5) and daemon.server_states() == ["resting", "up"], 20)
     del upstream.routes["/api/x"]
     eventually(lambda: ports(2) == {5200, 5201}, 35)
-    assert states(daemon) == ["up", "up"] and "is rested: it answered 503" in daemon.log
+    assert daemon.server_states() == ["up", "up"] and "is rested: it answered 503" in daemon.log
 
 
 @pytest.mark.quick
@@ -150,15 +143,15 @@ def test_health_checks_take_a_server_out_but_never_the_last(start, upstream, ups
         pool("api", [FIRST, SECOND], "health = { path = '/healthz', every = '100ms' }"),
     )
     servers[0].routes["/healthz"] = lambda handler: handler.reply(500)
-    eventually(lambda: states(daemon) == ["unhealthy", "up"])
+    eventually(lambda: daemon.server_states() == ["unhealthy", "up"])
     assert ports(4) == {5201}
     assert metric('upstream_servers{pool="api",state="unhealthy"}') == 1
     eventually(lambda: f"{FIRST} fails its health check: it answered 500" in daemon.problems())
     servers[1].routes["/healthz"] = lambda handler: time.sleep(2)
-    eventually(lambda: states(daemon) == ["unhealthy", "unhealthy"])
+    eventually(lambda: daemon.server_states() == ["unhealthy", "unhealthy"])
     assert ports(4) == {5200, 5201}
     servers[0].routes.clear()
-    eventually(lambda: states(daemon) == ["up", "unhealthy"])
+    eventually(lambda: daemon.server_states() == ["up", "unhealthy"])
 
 
 def test_an_https_server_that_checks_its_names_gets_them(start, nginx, authority):
@@ -174,10 +167,10 @@ def test_an_https_server_that_checks_its_names_gets_them(start, nginx, authority
     table += "server_name = 'orders.internal'\n"
     daemon = start(settings, table)
     assert get().status == 421
-    eventually(lambda: states(daemon) == ["unhealthy"])
+    eventually(lambda: daemon.server_states() == ["unhealthy"])
     daemon.reload(settings, table + "host_header = 'orders.internal'")
     assert get().body == b"orders.internal api.test"
-    eventually(lambda: states(daemon) == ["up"])
+    eventually(lambda: daemon.server_states() == ["up"])
 
 
 def test_max_concurrency_holds_and_a_full_pool_delays_no_other(start, spawn, upstream):

@@ -13,14 +13,13 @@ import pytest
 
 from support.client import connect, eventually, get, head, read_reply
 from support.daemon import ROOMY, key_table
-from support.grpcio import GrpcServer
+from support.grpcio import GRPC, GrpcServer
 from support.h2client import Http2
 from support.metrics import METRICS, metric
 
 KEYS = key_table("customer") + key_table("free")
 ONE_SOURCE = ["127.0.1.1"] * 24
 CROWD = [f"127.{n}.1.1" for n in range(1, 25)]
-GRPC = [("content-type", "application/grpc"), ("te", "trailers")]
 ENDED = 'slow_transfers_ended_total{pool="default"}'
 
 

@@ -134,11 +134,17 @@ void add_upstream_time(Families& out, const Health& health) {
   out.add(std::max(rest, 0.0), {{"route", ""}});
 }
 
-void add_pools(Families& out, const Health& health) {
-  const auto each_pool = [&](auto figure) {
+// Returns a function that adds, for each pool, one figure from that part of its report.
+template <class Part>
+auto adder_for_each_pool(Families& out, const Health& health, Part PoolReport::* part) {
+  return [&out, &health, part](auto figure) {
     for (const PoolReport& pool : health.pools)
-      out.add(std::invoke(figure, pool.overload), {{"pool", pool.spec->name}});
+      out.add(std::invoke(figure, pool.*part), {{"pool", pool.spec->name}});
   };
+}
+
+void add_pools(Families& out, const Health& health) {
+  const auto each_pool = adder_for_each_pool(out, health, &PoolReport::overload);
   out.gauge("overload_limiting", "1 while requests must get a place to be sent upstream.");
   each_pool([](const OverloadReport& report) { return report.phase == OverloadPhase::limiting; });
   out.gauge("upstream_capacity", "The places that were last learnt; 0 before any overload.");
@@ -166,10 +172,7 @@ void add_pools(Families& out, const Health& health) {
 }
 
 void add_slow_clients(Families& out, const Health& health) {
-  const auto each_pool = [&](auto figure) {
-    for (const PoolReport& pool : health.pools)
-      out.add(std::invoke(figure, pool.slow_clients), {{"pool", pool.spec->name}});
-  };
+  const auto each_pool = adder_for_each_pool(out, health, &PoolReport::slow_clients);
   out.gauge("slow_transfers",
             "Uploads and downloads that have kept an upstream for over a second.");
   each_pool(&SlowClients::Report::transfers);

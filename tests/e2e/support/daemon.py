@@ -180,6 +180,10 @@ class Daemon:
         """All that `status` lists as a problem, a line each."""
         return "\n".join(self.status()["problems"])
 
+    def server_states(self):
+        """Of every server of every pool."""
+        return [server["state"] for pool in self.status()["pools"] for server in pool["servers"]]
+
     def source(self, address):
         rows = self.rows("dump", "sources", "--filter", address)
         return rows[0] if rows else {"state": None, "strikes": 0, "requests": 0}

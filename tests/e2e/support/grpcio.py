@@ -11,6 +11,7 @@ from pathlib import Path
 from support.client import eventually
 
 SERVICE = "/shop.Api/"
+GRPC = [("content-type", "application/grpc"), ("te", "trailers")]
 
 
 class GrpcServer:

@@ -1,4 +1,4 @@
-"""The text of [[rule]] and [[route]] tables."""
+"""The text of [[rule]], [[route]] and [[upstream]] tables."""
 
 
 FIXED = 'fixed = {{ limit = {}, window = "1m" }}'.format
@@ -10,3 +10,7 @@ def rule(name, *lines):
 
 def route(name, path, *lines):
     return f'[[route]]\nname = "{name}"\npath = "{path}"\n' + "\n".join(lines) + "\n"
+
+
+def pool(name, servers, more=""):
+    return f"[[upstream]]\nname = '{name}'\nservers = {servers!r}\n{more}\n"
